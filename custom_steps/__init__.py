@@ -1,0 +1,16 @@
+"""PyMC step methods. Importing this package makes `pm.sample` assign them."""
+
+from bnpreg.custom_steps.adaptive_vmf import AdaptiveVonMisesFisher
+from bnpreg.custom_steps.assignment import explain_steps, paper_steps
+from bnpreg.custom_steps.bivariate_slice import BivariateSlice
+from bnpreg.custom_steps.damien_walker import DamienWalkerSlice
+from bnpreg.custom_steps.newton_t import NewtonT
+
+__all__ = [
+    "AdaptiveVonMisesFisher",
+    "BivariateSlice",
+    "DamienWalkerSlice",
+    "NewtonT",
+    "explain_steps",
+    "paper_steps",
+]

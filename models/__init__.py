@@ -1,0 +1,1 @@
+"""PyMC graphs: distributions, blocks and the two builders."""

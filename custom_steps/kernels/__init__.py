@@ -1,0 +1,1 @@
+"""Numba functions of arrays. Nothing here knows PyMC."""

@@ -1,0 +1,144 @@
+"""R-hat and effective sample sizes of the quantities that the model identifies."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from bnpreg.custom_steps.graph import Graph, made_by, source
+from bnpreg.custom_steps.updaters.conditional import mean_of
+from bnpreg.evaluation import Evaluator, arrays_of, chunks, posterior_of, quantity
+from bnpreg.models.distributions import VonMisesFisher
+from bnpreg.models.effects import Effects
+from bnpreg.models.parameters import is_ours
+from bnpreg.models.regression import Regression
+
+R_HAT, ESS = 1.01, 400
+FITTED_ROWS, LIKELIHOOD_ROWS = 100, 2_000
+IDENTIFIED = ("_variance", "_dispersion", "_cutpoints")
+
+type Named = Iterator[tuple[str, xr.DataArray]]
+
+
+class ConvergenceWarning(UserWarning):
+    """The chains have not mixed."""
+
+
+def _evenly(total: int, most: int) -> np.ndarray:
+    return np.arange(min(total, most)) * total // min(total, most)
+
+
+def _labelled(values: np.ndarray, rows: np.ndarray | pd.Index | None = None) -> xr.DataArray:
+    dims = ("chain", "draw", "row", "response")[: values.ndim]
+    return xr.DataArray(values, {} if rows is None else {"row": rows}, dims)
+
+
+def _fitted(model: pm.Model, posterior: xr.Dataset) -> Named:
+    """The mean at evenly spaced training rows, and the log likelihood."""
+    if isinstance(model, Regression):
+        table = model.table.iloc[_evenly(len(model.table), LIKELIHOOD_ROWS)]
+        [(_, [log_density])] = chunks(model, posterior, table, ["log_density"])
+        rows = _evenly(len(model.table), FITTED_ROWS)
+        [(_, [fitted])] = chunks(model, posterior, model.table.iloc[rows], ["latent"])
+        yield "fitted", _labelled(fitted, rows)
+        yield "log_likelihood", _labelled(log_density.sum(-1))
+        return
+    for rv in model.observed_RVs:
+        outputs, rows = [quantity(model, rv, "log_density").sum()], None
+        if mean_of(Graph(model), rv) is not None and (mean := quantity(model, rv, "latent")).ndim:
+            if not mean.broadcastable[0]:
+                rows = _evenly(len(model.rvs_to_values[rv].eval(mode="FAST_COMPILE")), FITTED_ROWS)
+                outputs.append(mean[rows])
+        total, *fitted = Evaluator(model, outputs)({}, arrays_of(posterior))
+        yield from ((f"fitted {rv.name}", _labelled(values, rows)) for values in fitted)
+        yield f"log_likelihood {rv.name}", _labelled(total)
+
+
+def _oriented(direction: xr.DataArray) -> xr.DataArray:
+    """A direction with the sign that puts every draw on one side of their principal axis."""
+    flat = direction.values.reshape(-1, direction.shape[-1])
+    return (
+        direction * np.sign(direction.values @ np.linalg.eigh(flat.T @ flat)[1][:, -1])[..., None]
+    )
+
+
+def _variables(model: pm.Model, posterior: xr.Dataset) -> Named:
+    for rv in model.free_RVs:
+        if made_by(rv, VonMisesFisher) and posterior[rv.name].shape[-1] > 1:
+            signed = isinstance(model, Regression) and "omega" in posterior
+            yield (
+                ("omega", posterior["omega"])
+                if signed
+                else (rv.name, _oriented(posterior[rv.name]))
+            )
+    for node in Graph(model).nodes:
+        # The intercept takes up whatever the effects have in common.
+        if (
+            type(node.op) is Effects
+            and (name := source(node.inputs[1]).name or node.inputs[1].name) in posterior
+        ):
+            effects = posterior[name]
+            yield f"{name} (centred)", effects - effects.mean(effects.dims[-1])
+    scaled_by_atoms = any(rv.name.endswith("_variances") for rv in model.free_RVs)
+    for variable in (*model.free_RVs, *model.deterministics):
+        own = variable in model.free_RVs and not is_ours(variable)
+        ours = variable.name.endswith(IDENTIFIED[scaled_by_atoms:])
+        if (own or ours) and variable.name in posterior:
+            inner = variable.name.endswith("_cutpoints") and not own  # the outer two are fixed
+            yield (
+                variable.name,
+                posterior[variable.name][..., 1:-1] if inner else posterior[variable.name],
+            )
+
+
+def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
+    """R-hat and effective sample sizes for what the model identifies, with a warning if unmixed.
+
+    That is omega, the group effects about their mean, the fitted mean at 100 rows, the log
+    likelihood, the noise's own parameters and your own variables. Atoms, labels and knots can
+    trade places without changing the fit, so they are left out.
+    """
+    posterior, tables = posterior_of(model, idata), []
+    for name, draws in (*_variables(model, posterior), *_fitted(model, posterior)):
+        axes = [draws[dim].values for dim in draws.dims[2:]]
+        labels = (
+            [f"{name}[{', '.join(map(str, at))}]" for at in pd.MultiIndex.from_product(axes)]
+            if axes
+            else [name]
+        )
+        values = draws.values.reshape(*draws.shape[:2], -1).transpose(2, 0, 1).astype(float)
+        tables.append(_summary(values, labels))
+    table = pd.concat(tables).rename_axis("quantity")
+
+    bad = table[~((table["r_hat"] <= R_HAT) & (table["ess_bulk"] >= ESS))]
+    if len(bad):
+        worst = bad["ess_bulk"].fillna(0).idxmin()
+        warnings.warn(
+            f"{len(bad)} of {len(table)} quantities have not mixed (R-hat above {R_HAT} or ESS below "
+            f"{ESS}). The largest R-hat is {table['r_hat'].max():.3f}, and {worst} has ESS "
+            f"{bad['ess_bulk'].min():.0f}. Sample again with more draws, or more sweeps in each: "
+            "pm.sample(draws=4000) or pm.sample(bnpreg={'sweeps': 50}).",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return table
+
+
+def _summary(values: np.ndarray, labels: list[str]) -> pd.DataFrame:
+    """For quantities by chains by draws. One chain is compared with itself, half against half."""
+    half = values.shape[2] // 2
+    chains = (
+        values if values.shape[1] > 1 else values[..., : 2 * half].reshape(len(values), 2, half)
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):  # a stuck chain gives NaN, which warns
+        columns = {
+            "mean": values.mean((1, 2)),
+            "sd": values.std((1, 2)),
+            "ess_bulk": array_stats.ess(values, method="bulk"),
+            "r_hat": array_stats.rhat(chains),
+        }
+    return pd.DataFrame(columns, labels)

@@ -1,0 +1,82 @@
+"""Predictions and predictive scores for the rows of a table."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import logsumexp
+
+from bnpreg.evaluation import builder_model, chunks, posterior_of
+from bnpreg.models.limits import check_memory
+from bnpreg.models.regression import Regression
+
+
+def row_labels(table: pd.DataFrame) -> pd.Index:
+    return table.index.to_flat_index().rename("row")
+
+
+def predict(
+    model: Regression,
+    idata: xr.DataTree,
+    data: Any,
+    *,
+    draws: int | None = None,
+    random_seed: Any = None,
+) -> xr.Dataset:
+    """Posterior draws for each row of `data`, over chain, draw, row and, if several, response.
+
+    `expected` is the mean of y given the covariates and groups, and `predicted` a draw of y; classes
+    count from 0. Binary and ordinal outcomes add each class's `probability`, and `log_density`
+    comes when `data` has the outcome. An unseen group gets a new effect in each draw. `draws`
+    thins the posterior to about that many.
+    """
+    schema = builder_model(model, "predict").spec.schema
+    table, posterior = schema.clean(data), posterior_of(model, idata, draws)
+    coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": row_labels(table)}
+    last: dict[str, Any] = (
+        {"response": list(model.coords["response"])} if len(schema.responses) > 1 else {}
+    )
+    extra = {"expected": last, "predicted": last}
+    if schema.levels:
+        extra["probability"] = {"class": list(schema.levels)}
+    if schema.has_outcome(table):
+        extra["log_density"] = {}
+
+    lead = tuple(map(len, coords.values()))
+    shapes = {name: lead + tuple(map(len, dims.values())) for name, dims in extra.items()}
+    check_memory(
+        sum(np.prod(shape, dtype=float) for shape in shapes.values()),
+        f"Predicting {len(table):,} rows",
+        "Lower draws, or use predict_summary or lpds, which work in chunks.",
+    )
+    discrete = schema.outcome != "continuous"
+    arrays = {
+        n: np.empty(s, int if discrete and n == "predicted" else float) for n, s in shapes.items()
+    }
+    for rows, values in chunks(model, posterior, table, list(arrays), random_seed):
+        for array, value in zip(arrays.values(), values, strict=True):
+            array[:, :, rows] = value
+    return xr.Dataset(
+        {n: xr.DataArray(arrays[n], coords | dims, [*coords, *dims]) for n, dims in extra.items()}
+    )
+
+
+def log_scores(model: Regression, idata: xr.DataTree, data: Any) -> tuple[np.ndarray, float]:
+    """Each row's log predictive density, and the joint one of all the rows."""
+    schema = builder_model(model, "lpds").spec.schema
+    table, posterior = schema.clean(data), posterior_of(model, idata)
+    if not schema.has_outcome(table):
+        raise ValueError(f"A score needs the outcome: add {list(schema.responses)} to the data.")
+    total = np.zeros((posterior.sizes["chain"], posterior.sizes["draw"]))
+    pointwise = np.empty(len(table))
+    for rows, [log_density] in chunks(model, posterior, table, ["log_density"]):
+        pointwise[rows] = logsumexp(log_density, axis=(0, 1)) - np.log(total.size)
+        total += log_density.sum(-1)
+    return pointwise, float(logsumexp(total) - np.log(total.size))
+
+
+def lpds(model: Regression, idata: xr.DataTree, data: Any, *, joint: bool = False) -> float:
+    """The log predictive density score of `data`: summed over rows, or the paper's `joint` one."""
+    pointwise, together = log_scores(model, idata, data)
+    return together if joint else float(pointwise.sum())

@@ -1,0 +1,86 @@
+"""The default step: one for each likelihood, looping over the updaters of all that it can own."""
+
+from typing import Any
+
+import numpy as np
+from pymc.stats.convergence import SamplerWarning, WarningType
+from pytensor.graph.basic import Variable
+
+from bnpreg.custom_steps.base import Step
+from bnpreg.custom_steps.pace import Pace
+from bnpreg.custom_steps.updaters.conditional import Conditional
+from bnpreg.custom_steps.updaters.mirror import mirrors
+from bnpreg.custom_steps.values import Values
+
+BALANCE_EVERY = 4
+LAST_WEIGHT = 0.01
+
+
+class Truncation:
+    """Warns, at a chain's last draw, of a DP whose last atom holds real weight."""
+
+    def __init__(self, conditional: Conditional) -> None:
+        parts: list[Any] = [conditional.likelihood, *conditional.terms]
+        self._mixtures = [(p.name, p.mixture) for p in parts if getattr(p, "owns_mixture", False)]
+        self._weights, self._seen = [0.0] * len(self._mixtures), 0
+
+    def check(self, draws: int) -> SamplerWarning | None:
+        self._seen += 1
+        for j, (_, mixture) in enumerate(self._mixtures):
+            self._weights[j] += 2.718281828 ** -mixture.sticks.sum()
+        if self._seen != draws:
+            return None
+        pressed = [
+            f"{name} ({weight / draws:.0%} of the weight is on the last of {len(mixture.counts)})"
+            for (name, mixture), weight in zip(self._mixtures, self._weights, strict=True)
+            if weight / draws > LAST_WEIGHT
+        ]
+        message = (
+            f"The fit presses against the DP truncation of {' and '.join(pressed)}. "
+            "Raise noise_atoms or effect_atoms (atoms, for a block)."
+        )
+        return SamplerWarning(WarningType.BAD_PARAMS, message, "warn") if pressed else None
+
+
+class CollapsedGibbs(Step):
+    """Sweeps over the noise and the mean's terms of one observed variable.
+
+    `sweeps` fixes the number of sweeps in a draw; by default tuning chooses it.
+    """
+
+    name = "collapsed_gibbs"
+    default_tune_steps = 200
+    stats_dtypes_shapes = {"sweeps": (np.int64, []), "warning": (SamplerWarning, None)}
+
+    def __init__(
+        self, vars: Any = None, *, observed: Variable, sweeps: int | None = None, **kwargs: Any
+    ) -> None:
+        self._observed, self._sweeps = observed, sweeps
+        super().__init__(vars, **kwargs)
+
+    def build(self, values: Values) -> None:
+        self.conditional = Conditional(values, self._observed)
+        self.uses_blas = self.conditional.uses_blas
+        values.allowed = set(values.owned)
+        self.mirrors, self.truncation = mirrors(values), Truncation(self.conditional)
+        self.pace = Pace(self.conditional, self._lengths[0], self._sweeps)
+
+    def start(self) -> None:
+        self.conditional.start()
+
+    def update(self) -> dict[str, Any]:
+        conditional, sweeps = self.conditional, self.pace.sweeps
+        conditional.enter()
+        for sweep in range(sweeps):
+            conditional.sweep(sweep == 0)
+            if (sweeps - 1 - sweep) % BALANCE_EVERY == 0:
+                conditional.balance()
+        if self.tune:
+            self.pace.record()
+        conditional.finish()
+        for mirror in self.mirrors:
+            mirror.update()
+        return {
+            "sweeps": sweeps,
+            "warning": None if self.tune else self.truncation.check(self._lengths[1]),
+        }

@@ -1,0 +1,98 @@
+"""Elementary functions and small dense algebra, written so that LLVM vectorises them."""
+
+import math
+
+import numpy as np
+
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel
+
+LOG2 = math.log(2)
+EXP_SERIES = tuple(1 / math.factorial(k) for k in range(11, -1, -1))
+ATANH_SERIES = tuple(2 / k for k in range(17, 0, -2))
+SQRT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
+BLOCK = 512  # rows at a time, so that a few arrays stay in the first-level cache
+
+
+@inlined
+def exp(x: float) -> float:
+    """exp to 13 digits, for x within +-700 and clipped outside."""
+    x = x if x > -700.0 else -700.0
+    x = x if x < 700.0 else 700.0
+    k = np.floor(x / LOG2 + 0.5)
+    r, total = x - k * LOG2, 0.0
+    for coefficient in EXP_SERIES:
+        total = total * r + coefficient
+    return total * np.int64((np.int64(np.int32(k)) + 1023) << 52).view(np.float64)
+
+
+@inlined
+def log(x: float) -> float:
+    """log to 14 digits, for a positive finite x."""
+    bits = np.float64(x).view(np.int64)
+    k = (bits - SQRT_HALF_BITS) >> 52
+    mantissa = np.int64(bits - (k << 52)).view(np.float64)
+    s, total = (mantissa - 1) / (mantissa + 1), 0.0
+    for coefficient in ATANH_SERIES:
+        total = total * (s * s) + coefficient
+    return total * s + np.int32(k) * LOG2
+
+
+@inlined
+def dot(a: Array, b: Array) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@inlined
+def add(target: Array, factor: float, source: Array) -> None:
+    """target += factor * source."""
+    for i in range(len(target)):
+        target[i] += factor * source[i]
+
+
+@inlined
+def assign(target: Array, source: Array) -> None:
+    """target[:] = source, which Numba would take a second to compile."""
+    for i in range(len(target)):
+        target[i] = source[i]
+
+
+@kernel
+def combine(rows: Array, weights: Array, out: Array) -> None:
+    """out = weights @ rows."""
+    last = len(rows) - 1
+    for start in range(0, len(out), 4 * BLOCK):
+        block = out[start : start + 4 * BLOCK]
+        for i in range(len(block)):
+            block[i] = 0.0
+        for j in range(0, last + 1, 2):
+            a, b = rows[j][start:], rows[min(j + 1, last)][start:]
+            first, second = weights[j], weights[j + 1] if j < last else 0.0
+            for i in range(len(block)):
+                block[i] += first * a[i] + second * b[i]
+
+
+@kernel
+def cholesky(A: Array, size: int) -> float:
+    """Factor A[:size, :size] = L L' in place and return log |L|.
+
+    Rows past `size` are right-hand sides, and are multiplied by inv(L).
+    """
+    log_det, product = 0.0, 1.0
+    for j in range(size):
+        pivot = A[j, j]
+        for k in range(j):
+            pivot -= A[j, k] ** 2
+        A[j, j] = math.sqrt(max(pivot, 1e-15 * A[j, j]))
+        product *= A[j, j]
+        if not 1e-100 < product < 1e100:
+            log_det, product = log_det + math.log(product), 1.0
+        inverse = 1 / A[j, j]
+        for i in range(j + 1, len(A)):
+            total = A[i, j]
+            for k in range(j):
+                total -= A[i, k] * A[j, k]
+            A[i, j] = total * inverse
+    return log_det + math.log(product)

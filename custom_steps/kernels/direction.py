@@ -1,0 +1,187 @@
+"""The index's direction, given its spline and a Gaussian residual.
+
+The chain runs on a unit vector v, with omega = A v / |A v| for the whitener A. The standardised
+index is then X A v, and the posterior of v is nearly round.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bnpreg.custom_steps.kernels.arithmetic import add, assign, combine, dot, exp
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel
+from bnpreg.custom_steps.kernels.random import accept, normal
+from bnpreg.custom_steps.kernels.spline import Spline, evaluate, locate
+
+
+class Index(NamedTuple):
+    omega: Array
+    X: Array  # covariates by rows, centred
+    A: Array
+    inverse: Array  # of A
+    pull: Array  # the prior's kappa * mu
+
+
+class Moving(NamedTuple):
+    """Knots at these ranks of the training rows' index."""
+
+    X: Array
+    ranks: Array
+
+
+class Varying(NamedTuple):
+    """A log variance that is a polynomial in u / sqrt(u^2 + squash), and the rows' atoms."""
+
+    powers: Array
+    squash: float
+    root: float
+    location: Array
+    precision: Array
+
+
+@inlined
+def _apply(matrix: Array, vector: Array) -> Array:
+    out = np.empty(len(matrix))
+    for j in range(len(matrix)):
+        out[j] = dot(matrix[j], vector)
+    return out
+
+
+@inlined
+def _normalise(vector: Array) -> float:
+    length = math.sqrt(dot(vector, vector))
+    for j in range(len(vector)):
+        vector[j] /= length
+    return length
+
+
+@kernel
+def place(index: Index, spline: Spline, moving: Any, omega: Array, slope: Array) -> None:
+    """Set the spline's argument, knots and value for this omega."""
+    v = _apply(index.inverse, omega)
+    _normalise(v)
+    weights = _apply(index.A, v)
+    combine(index.X, weights, spline.u)
+    if moving is not None:
+        training = np.empty(moving.X.shape[1])
+        combine(moving.X, weights, training)
+        training.sort()
+        for k in range(len(moving.ranks)):
+            below = int(moving.ranks[k])
+            step = training[below + 1] - training[below]
+            spline.knots[k] = training[below] + (moving.ranks[k] - below) * step
+    locate(spline.u, spline.knots, spline.piece)
+    evaluate(spline, slope)
+
+
+@kernel
+def _log_likelihood(
+    spline: Spline, varying: Any, target: Array, weight: Array, slope: Array
+) -> float:
+    """The log likelihood of `target`. Turns `slope` into its derivative by each row's index."""
+    total, u, value = 0.0, spline.u, spline.value
+    if varying is None:
+        for i in range(len(u)):
+            error = target[i] - value[i]
+            total -= weight[i] * error**2 / 2
+            slope[i] *= weight[i] * error
+    else:
+        c = varying.powers
+        for i in range(len(u)):
+            shrink = 1 / math.sqrt(u[i] ** 2 + varying.squash)
+            z, h, dh = u[i] * shrink, 0.0, 0.0
+            for j in range(len(c) - 1, -1, -1):
+                h, dh = h * z + c[j], dh * z + h
+            root = varying.root * exp(-h / 2)
+            error = (target[i] - value[i]) * root
+            pull = varying.precision[i] * (error - varying.location[i])
+            total -= (pull * (error - varying.location[i]) + h) / 2
+            slope[i] = (
+                pull * root * slope[i] + (pull * error - 1) / 2 * dh * varying.squash * shrink**3
+            )
+    return total
+
+
+class Conditional(NamedTuple):
+    """The log density of omega on the sphere."""
+
+    axis: Index
+    spline: Spline
+    moving: Any
+    varying: Any
+    target: Array
+    weight: Array
+    slope: Array
+
+    def __call__(self, x: Array) -> float:
+        place(self.axis, self.spline, self.moving, x, self.slope)
+        fit = _log_likelihood(self.spline, self.varying, self.target, self.weight, self.slope)
+        return fit + dot(self.axis.pull, x)
+
+
+@kernel
+def _force(index: Index, omega: Array, length: float, slope: Array, out: Array) -> None:
+    """The gradient by v of the likelihood, the prior and the Jacobian |A v|^-p."""
+    gradient, along = _apply(index.X, slope), dot(index.pull, omega) + len(omega)
+    for j in range(len(omega)):
+        gradient[j] += (index.pull[j] - along * omega[j]) / length
+    combine(index.A, gradient, out)
+
+
+@kernel
+def update_direction(
+    state: Array,
+    index: Index,
+    spline: Spline,
+    moving: Any,
+    varying: Any,
+    residual: Array,
+    weight: Array,
+    step: float,
+    leaps: int,
+) -> float:
+    """Geodesic Hamiltonian Monte Carlo (Byrne and Girolami 2013). Return the acceptance chance.
+
+    With `varying`, `residual` holds the whole error, atom's location included. The force leaves
+    out the motion of percentile knots, which keeps the leapfrog reversible and volume-preserving.
+    """
+    p, slope = len(index.omega), np.empty(len(residual))
+    add(residual, 1.0, spline.value)
+    saved = spline.u.copy(), spline.value.copy(), spline.knots.copy()
+    piece, v = spline.piece.copy(), _apply(index.inverse, index.omega)
+    omega, length = index.omega.copy(), 1 / _normalise(v)
+    momentum, force, start, energy = np.empty(p), np.empty(p), 0.0, 0.0
+    for j in range(p):
+        momentum[j] = normal(state)
+    add(momentum, -dot(momentum, v), v)
+    evaluate(spline, slope)
+    for leap in range(leaps + 1):
+        if leap:
+            speed = math.sqrt(dot(momentum, momentum))
+            cos, sin = math.cos(speed * step), math.sin(speed * step)
+            for j in range(p):
+                v[j], momentum[j] = (
+                    cos * v[j] + sin * momentum[j] / speed,
+                    cos * momentum[j] - sin * speed * v[j],
+                )
+            omega = _apply(index.A, v)
+            length = _normalise(omega)
+            place(index, spline, moving, omega, slope)
+        fit = _log_likelihood(spline, varying, residual, weight, slope)
+        energy = p * math.log(length) - fit - dot(index.pull, omega)
+        if leap == 0:
+            start = energy + dot(momentum, momentum) / 2
+        _force(index, omega, length, slope, force)
+        add(momentum, step if 0 < leap < leaps else step / 2, force)
+        add(momentum, -dot(momentum, v), v)
+    gain = start - energy - dot(momentum, momentum) / 2
+    if accept(state, gain):
+        assign(index.omega, omega)
+    else:
+        assign(spline.u, saved[0])
+        assign(spline.value, saved[1])
+        assign(spline.knots, saved[2])
+        assign(spline.piece, piece)
+    add(residual, -1.0, spline.value)
+    return math.exp(min(gain, 0.0)) if math.isfinite(gain) else 0.0

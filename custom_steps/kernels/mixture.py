@@ -1,0 +1,212 @@
+"""Blocked Gibbs for a truncated DP mixture, shared by the noise and the group effects.
+
+Item i, with value e and precision p, has density proportional to s^(-dimension / 2) times
+exp(-p (e - location)^2 / 2s) under an atom, where s is the floor plus the atom's variance.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bnpreg.custom_steps.kernels.arithmetic import BLOCK, assign, exp
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel
+from bnpreg.custom_steps.kernels.random import accept, choose, exponential, gamma, normal, uniform
+from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample, update_scale
+
+LIGHT = math.log(2e-3)
+
+
+class Mixture(NamedTuple):
+    sticks: Array
+    locations: Array
+    variances: Array
+    counts: Array  # scratch: the number of items on each atom
+    concentration: Array
+    spread: Array  # the base measure: locations are Normal(0, spread) ...
+    shape: Array  # ... and variances InverseGamma(shape, rate)
+    rate: Array
+    floor: float
+    dimension: float
+    free_locations: bool
+    free_variances: bool
+
+
+@kernel
+def log_weights(sticks: Array) -> Array:
+    out, before = np.empty(len(sticks) + 1), 0.0
+    for k in range(len(sticks)):
+        out[k] = math.log(-math.expm1(-sticks[k])) - before
+        before += sticks[k]
+    out[-1] = -before
+    return out
+
+
+@kernel
+def log_heights(mix: Mixture) -> Array:
+    """The log of each atom's weight times its peak density."""
+    heights = log_weights(mix.sticks)
+    if mix.free_variances:
+        for k in range(len(heights)):
+            heights[k] -= mix.dimension / 2 * math.log(mix.floor + mix.variances[k])
+    return heights
+
+
+@kernel
+def _allocate_one(
+    state: Array, mix: Mixture, heights: Array, cut: float, value: float, precision: float, u: float
+) -> int:
+    """Finish a draw that fell `u` into the light atoms' bound, or start it again in logs."""
+    logs = np.empty(len(heights))
+    for k in range(len(heights)):
+        gap = value - mix.locations[k]
+        logs[k] = heights[k] - precision * gap**2 / (2 * (mix.floor + mix.variances[k]))
+        if heights[k] < cut:
+            u -= math.exp(logs[k])
+            if u < 0:
+                return k
+    return choose(state, logs)
+
+
+@kernel
+def allocate(state: Array, mix: Mixture, values: Array, precisions: Array, labels: Array) -> None:
+    """Draw every item's label, exactly, while evaluating mostly the heavy atoms.
+
+    The light atoms enter through a bound on their total density, as in rejection sampling.
+    """
+    heights, top = log_heights(mix), -math.inf
+    for height in heights:
+        top = max(top, height)
+    heavy, count, bound = np.zeros(len(heights) + 1, np.int64), 0, 1e-200
+    for k in range(len(heights)):
+        heights[k] -= top
+        mix.counts[k] = 0
+        if heights[k] < LIGHT:
+            bound += math.exp(heights[k])
+        else:
+            heavy[count] = k
+            count += 1
+    size = min(len(values), BLOCK // 2)
+    sums, targets, passed = np.empty((count + 1, size)), np.empty(size), np.empty(size, np.int64)
+    for start in range(0, len(values), size):
+        e, p = values[start : start + size], precisions[start : start + size]
+        for i in range(len(e)):
+            sums[0, i], passed[i] = 0.0, 0
+        for j in range(count):
+            k, before, after = heavy[j], sums[j], sums[j + 1]
+            height, location = heights[k], mix.locations[k]
+            slope = 0.5 / (mix.floor + mix.variances[k])
+            for i in range(len(e)):
+                after[i] = before[i] + exp(height - slope * p[i] * (e[i] - location) ** 2)
+        for i in range(len(e)):
+            targets[i] = uniform(state) * (sums[count, i] + bound)
+        for j in range(count):
+            after = sums[j + 1]
+            for i in range(len(e)):
+                passed[i] += targets[i] >= after[i]
+        for i in range(len(e)):
+            k = heavy[passed[i]]
+            if passed[i] == count:
+                k = _allocate_one(
+                    state, mix, heights, LIGHT, e[i], p[i], targets[i] - sums[count, i]
+                )
+            labels[start + i] = k
+            mix.counts[k] += 1
+
+
+class Concentration(NamedTuple):
+    """The concentration given the partition alone, without truncation."""
+
+    hyper: Array
+    clusters: float
+    items: float
+
+    def __call__(self, x: float) -> float:
+        alpha = math.exp(x)
+        partition = self.clusters * x + math.lgamma(alpha) - math.lgamma(alpha + self.items)
+        return log_prior(self.hyper, x, alpha) + partition
+
+
+@inlined
+def _last_stick(alpha: float, count: float) -> float:
+    """The log factor that the last atom's items would pay if its stick were not 1."""
+    return math.lgamma(1 + count) + math.lgamma(1 + alpha) - math.lgamma(1 + count + alpha)
+
+
+@kernel
+def _relabel(state: Array, mix: Mixture, moved: Array) -> None:
+    """Move the concentration and the clusters' labels together, with the sticks integrated out.
+
+    The proposal is the untruncated DP's conditional, a size-biased order with gaps, so only
+    the truncation enters the Metropolis ratio. `moved[k]` is where cluster k went.
+    """
+    counts, last = mix.counts, len(mix.counts) - 1
+    left, items, clusters = counts.copy(), 0.0, 0.0
+    for k in range(last + 1):
+        items, clusters, moved[k] = items + counts[k], clusters + (counts[k] > 0), k
+    alpha = proposed = mix.concentration[VALUE]
+    if mix.concentration[FREE]:
+        target = Concentration(mix.concentration, clusters, items)
+        proposed = math.exp(slice_sample(state, target, math.log(alpha), 2.0))
+    source, sizes = moved.copy(), np.zeros(last + 1)
+    for position in range(last + 1):
+        u = uniform(state) * (items + proposed)
+        if u < items:
+            k = 0
+            while u >= left[k] and k < last:
+                u -= left[k]
+                k += 1
+            source[position], sizes[position] = k, left[k]
+            items, left[k] = items - left[k], 0.0
+    if items > 0 or not accept(
+        state, _last_stick(alpha, counts[last]) - _last_stick(proposed, sizes[last])
+    ):
+        return
+    mix.concentration[VALUE] = proposed
+    locations, variances = mix.locations.copy(), mix.variances.copy()
+    assign(counts, sizes)
+    for position in range(last + 1):
+        if sizes[position] > 0:
+            k = source[position]
+            moved[k], mix.locations[position], mix.variances[position] = (
+                position,
+                locations[k],
+                variances[k],
+            )
+
+
+@kernel
+def redraw_unused(state: Array, mix: Mixture) -> None:
+    """Draw the sticks given the counts, and the empty atoms from the base measure."""
+    alpha, beyond = mix.concentration[VALUE], 0.0
+    for k in range(len(mix.counts) - 1, -1, -1):
+        if k < len(mix.sticks):
+            if beyond + mix.counts[k] == 0:
+                mix.sticks[k] = exponential(state) / alpha
+            else:  # Gamma(a) is Gamma(a + 1) exp(-Exponential / a), which cannot underflow in logs
+                b = alpha + beyond
+                odds = (
+                    math.log(gamma(state, 1 + mix.counts[k]) / gamma(state, b + 1))
+                    + exponential(state) / b
+                )
+                mix.sticks[k] = max(odds, 0.0) + math.log1p(math.exp(-abs(odds)))
+        beyond += mix.counts[k]
+        if mix.counts[k] == 0 and mix.free_locations:
+            mix.locations[k] = mix.spread[VALUE] * normal(state)
+        if mix.counts[k] == 0 and mix.free_variances:
+            mix.variances[k] = min(mix.rate[VALUE] / gamma(state, mix.shape[VALUE]), 1e300)
+
+
+@kernel
+def rebreak(state: Array, mix: Mixture, labels: Array) -> None:
+    """Update all that the likelihood does not see: order, concentration, sticks, empty atoms."""
+    moved = np.empty(len(mix.counts), np.int64)
+    _relabel(state, mix, moved)
+    for i in range(len(labels)):
+        labels[i] = moved[labels[i]]
+    redraw_unused(state, mix)
+    # Given the sticks too, so that it still moves when the truncation rejects the relabelling.
+    total = 0.0
+    for stick in mix.sticks:
+        total += stick
+    update_scale(state, mix.concentration, float(len(mix.sticks)), total, 0.0, 0.0)

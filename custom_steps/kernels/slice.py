@@ -1,0 +1,70 @@
+"""Neal's (2003) slice sampler, and its use on positive hyperparameters.
+
+A hyperparameter is an array: its value, whether it is free, and five coefficients that give its
+prior's log density in t = log(value). The gamma, inverse-gamma, log-normal and half-normal
+priors all have that form.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, log_density
+from bnpreg.custom_steps.kernels.random import exponential, uniform
+
+VALUE, FREE, POWER, RATE, INVERSE, LOG_SQUARE, SQUARE = range(7)
+STEPS_OUT = 32
+
+
+@kernel
+def slice_sample(state: Array, target: Any, x: float, width: float) -> float:
+    """Step out, then shrink. A NaN density counts as outside the slice."""
+    level = log_density(target, x) - exponential(state)
+    low = x - width * uniform(state)
+    high, left = low + width, int(STEPS_OUT * uniform(state))
+    for _ in range(left):
+        if not log_density(target, low) > level:
+            break
+        low -= width
+    for _ in range(STEPS_OUT - 1 - left):
+        if not log_density(target, high) > level:
+            break
+        high += width
+    for _ in range(100):
+        proposal = low + (high - low) * uniform(state)
+        if log_density(target, proposal) > level:
+            return proposal
+        low, high = (proposal, high) if proposal < x else (low, proposal)
+    return x
+
+
+@inlined
+def log_prior(hyper: Array, t: float, x: float) -> float:
+    """The prior's log density in t, where x = exp(t)."""
+    tails = (hyper[RATE] + hyper[SQUARE] * x) * x + hyper[INVERSE] / x
+    return (hyper[POWER] - hyper[LOG_SQUARE] * t) * t - tails
+
+
+class Scale(NamedTuple):
+    """A prior times x^power exp(-rate x - inverse / x - inverse_square / x^2)."""
+
+    hyper: Array
+    power: float
+    rate: float
+    inverse: float
+    inverse_square: float
+
+    def __call__(self, x: float) -> float:
+        value = math.exp(x)
+        tails = self.rate * value + (self.inverse + self.inverse_square / value) / value
+        return log_prior(self.hyper, x, value) + self.power * x - tails
+
+
+@kernel
+def update_scale(
+    state: Array, hyper: Array, power: float, rate: float, inverse: float, inverse_square: float
+) -> None:
+    """Update a free hyperparameter whose likelihood has the form of `Scale`."""
+    if hyper[FREE]:
+        target = Scale(hyper, power, rate, inverse, inverse_square)
+        width = 4 / math.sqrt(1 + abs(power))
+        hyper[VALUE] = math.exp(slice_sample(state, target, math.log(hyper[VALUE]), width))

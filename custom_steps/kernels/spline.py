@@ -1,0 +1,267 @@
+"""The spike-and-slab spline, given a Gaussian residual with known precisions.
+
+Between knots the spline is a polynomial in u, so it is evaluated from a table of pieces, and its
+Gram matrix comes from the weighted moments of u between knots: O(rows + knots^2) in all.
+Columns are the powers of u up to the degree, then one for each knot.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bnpreg.custom_steps.kernels.arithmetic import add, cholesky, dot
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel
+from bnpreg.custom_steps.kernels.random import accept, normal, permutation
+from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
+
+
+class Spline(NamedTuple):
+    knots: Array  # sorted
+    included: Array
+    coefficients: Array
+    polynomial: Array
+    u: Array  # for each row: its argument, the number of knots below it, and the spline's value
+    piece: Array
+    value: Array
+
+
+class SplinePrior(NamedTuple):
+    mean: Array  # of the polynomial
+    sd: Array
+    slab: Array
+    inclusion: Array
+
+
+@kernel
+def locate(u: Array, knots: Array, piece: Array) -> None:
+    """Count the knots below each u, starting from a table over an even grid. NaN gives 0."""
+    cells, count = min(len(u), 2048), len(knots)
+    low, width = knots[0], max(knots[-1] - knots[0], 1e-6) / cells
+    table, bounded, k = np.empty(cells + 1, np.uint64), np.empty(count + 1), 0
+    for j in range(count):
+        bounded[j] = knots[j]
+    bounded[count] = math.inf
+    for cell in range(cells + 1):
+        while bounded[k] < low + (cell - 1e-3) * width:
+            k += 1
+        table[cell] = k
+    for i in range(len(u)):
+        position = (u[i] - low) / width
+        position = position if position > 0 else 0.0
+        below = table[np.uint32(position if position < cells else cells)]
+        below += np.uint64(bounded[below] < u[i])
+        while bounded[below] < u[i]:
+            below += np.uint64(1)
+        piece[i] = below
+
+
+@inlined
+def _expand(knot: float, degree: int) -> tuple[float, float, float, float]:
+    """The power coefficients of (u - knot)^degree."""
+    if degree == 1:
+        return -knot, 1.0, 0.0, 0.0
+    if degree == 2:
+        return knot**2, -2 * knot, 1.0, 0.0
+    return -(knot**3), 3 * knot**2, -3 * knot, 1.0
+
+
+@kernel
+def evaluate(spline: Spline, slope: Array) -> None:
+    """Fill `spline.value`, and `slope` with the derivative, from `u` and `piece`."""
+    count, degree = len(spline.knots), len(spline.polynomial) - 1
+    table = np.zeros((count + 1, 4))
+    for k in range(count):  # Each basis function flips its sign at its knot.
+        powers, beta = _expand(spline.knots[k], degree), spline.included[k] * spline.coefficients[k]
+        for j in range(4):
+            table[k + 1, j] = table[k, j] + 2 * beta * powers[j]
+    for j in range(degree + 1):
+        start = spline.polynomial[j] - table[count, j] / 2
+        for k in range(count + 1):
+            table[k, j] += start
+    u, piece, value = spline.u, spline.piece, spline.value
+    if degree == 1:
+        for i in range(len(u)):
+            slope[i] = table[piece[i], 1]
+            value[i] = table[piece[i], 0] + table[piece[i], 1] * u[i]
+        return
+    for i in range(len(u)):
+        k, x = piece[i], u[i]
+        slope[i] = table[k, 1] + x * (2 * table[k, 2] + 3 * x * table[k, 3])
+        value[i] = table[k, 0] + x * (table[k, 1] + x * (table[k, 2] + x * table[k, 3]))
+
+
+@kernel
+def refresh(spline: Spline, residual: Array) -> None:
+    """Evaluate the spline again after its coefficients changed, and keep the residual in step."""
+    add(residual, 1.0, spline.value)
+    evaluate(spline, np.empty(len(residual)))
+    add(residual, -1.0, spline.value)
+
+
+@kernel
+def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array:
+    """X'WX for the polynomial and the `chosen` knots, which ascend, with X'Wy as the last row."""
+    first = len(spline.polynomial)
+    moments, u, piece = np.zeros((len(spline.knots) + 2, 12)), spline.u, spline.piece
+    for i in range(len(u)):
+        k, x, w = piece[i] + np.uint32(1), u[i], weight[i]
+        wy = w * (residual[i] + spline.value[i])
+        moments[k, 0] += w
+        moments[k, 1] += w * x
+        moments[k, 2] += w * x * x
+        moments[k, 8] += wy
+        moments[k, 9] += wy * x
+        if first > 2:
+            for j in range(3, 2 * first - 1):
+                moments[k, j] += w * x**j
+            moments[k, 10] += wy * x * x
+            moments[k, 11] += wy * x * x * x
+    for k in range(1, len(moments)):
+        for j in range(12):
+            moments[k, j] += moments[k - 1, j]
+
+    size, last = first + len(chosen), len(moments) - 1
+    powers, below, out = (
+        np.zeros((size, 4)),
+        np.zeros(size, np.int64),
+        np.zeros((size + 1, size + 1)),
+    )
+    for a in range(size):
+        if a < first:
+            powers[a, a] = 1.0
+        else:
+            expanded, below[a] = (
+                _expand(spline.knots[chosen[a - first]], first - 1),
+                chosen[a - first] + 1,
+            )
+            for j in range(4):
+                powers[a, j] = expanded[j]
+    # The product of two columns changes sign only between their knots.
+    own, whole = np.zeros((size, 4)), np.zeros((size, 4))
+    for a in range(size):
+        for i in range(first):
+            out[size, a] += powers[a, i] * (moments[last, 8 + i] - 2 * moments[below[a], 8 + i])
+            for j in range(first):
+                own[a, j] += 2 * powers[a, i] * moments[below[a], i + j]
+                whole[a, j] += powers[a, i] * moments[last, i + j]
+        out[a, size] = out[size, a]
+        for b in range(a + 1):
+            total = 0.0
+            for j in range(4):
+                total += powers[b, j] * (whole[a, j] - own[a, j]) + powers[a, j] * own[b, j]
+            out[a, b] = out[b, a] = total
+    return out
+
+
+@kernel
+def _sweep(A: Array, k: int, sign: float) -> None:
+    """The symmetric sweep operator: sign 1 brings column k into the model, -1 takes it out."""
+    pivot, row = 1 / A[k, k], A[k]
+    for i in range(len(A)):
+        if i != k:
+            factor = A[i, k] * pivot
+            for j in range(len(A)):
+                A[i, j] -= factor * row[j]
+            A[i, k] = sign * factor
+    for j in range(len(A)):
+        row[j] *= sign * pivot
+    row[k] = -pivot
+
+
+@kernel
+def _scan(
+    state: Array, A: Array, prior: SplinePrior, on: Array, chosen: Array, turns: Array
+) -> None:
+    """Metropolised Gibbs on the indicators of the columns `turns`, coefficients integrated out."""
+    A, first, precision = A.copy(), len(prior.mean), prior.slab[VALUE] ** -2
+    for a in range(len(on)):
+        A[a, a] += precision if a >= first else 0.0
+    for a in range(len(on)):
+        if on[a]:
+            _sweep(A, a, 1.0)
+    for a in turns:
+        schur, chance = -1 / A[a, a] if on[a] else A[a, a], prior.inclusion[chosen[a - first]]
+        if schur > precision / 2:  # Anything less than the precision is rounding error.
+            fit = A[a, -1] ** 2 * (schur if on[a] else 1 / schur)
+            odds = fit / 2 + math.log(chance / (1 - chance) * math.sqrt(precision / schur))
+            if accept(state, -odds if on[a] else odds):
+                _sweep(A, a, -1.0 if on[a] else 1.0)
+                on[a] = not on[a]
+
+
+@kernel
+def _factor(A: Array, on: Array, first: int, slab: float) -> tuple[float, Array]:
+    """The log evidence of the included columns, and their Cholesky factor above inv(L) X'Wy."""
+    columns, size = np.empty(len(on) + 1, np.int64), 0
+    for a in range(len(on)):
+        columns[size] = a
+        size += on[a]
+    columns[size] = len(on)
+    L = np.empty((size + 1, size))
+    for i in range(size + 1):
+        for j in range(min(i + 1, size)):
+            L[i, j] = A[columns[i], columns[j]] + (slab**-2 if i == j and i >= first else 0.0)
+    log_det = cholesky(L, size)
+    return dot(L[size], L[size]) / 2 - log_det - (size - first) * math.log(slab), L
+
+
+@kernel
+def update_spline(
+    state: Array,
+    spline: Spline,
+    prior: SplinePrior,
+    residual: Array,
+    weight: Array,
+    window: int,
+    backward: bool,
+) -> None:
+    """Update `window` random indicators and the slab, both collapsed, then draw the coefficients."""
+    count, first, slab = len(spline.knots), len(spline.polynomial), prior.slab
+    turns, column = permutation(state, count)[:window], np.zeros(count, np.int64)
+    for k in turns:
+        column[k] = 1
+    chosen, on, size = np.empty(count, np.int64), np.empty(first + count, np.bool_), 0
+    for a in range(first):
+        on[a] = True
+    for k in range(count):
+        if column[k] or spline.included[k]:
+            chosen[size], on[first + size], column[k] = k, spline.included[k] != 0, first + size
+            size += 1
+    for j in range(window):
+        turns[j] = column[turns[j]]
+    chosen, on = chosen[:size], on[: first + size]
+    A = gram(spline, chosen, residual, weight)
+    for a in range(first):
+        A[a, a] += prior.sd[a] ** -2
+        A[a, -1] = A[-1, a] = A[a, -1] + prior.mean[a] * prior.sd[a] ** -2
+
+    if window and not backward:
+        _scan(state, A, prior, on, chosen, turns)
+    evidence, L = _factor(A, on, first, slab[VALUE])
+    if slab[FREE]:
+        t = math.log(slab[VALUE])
+        moved = t + 0.9 * normal(state)
+        proposed, factor = _factor(A, on, first, math.exp(moved))
+        odds = log_prior(slab, moved, math.exp(moved)) - log_prior(slab, t, slab[VALUE])
+        if accept(state, proposed - evidence + odds):
+            slab[VALUE], L = math.exp(moved), factor
+    if window and backward:
+        _scan(state, A, prior, on, chosen, turns)
+        L = _factor(A, on, first, slab[VALUE])[1]
+
+    draw = L[-1]
+    for i in range(len(draw)):
+        draw[i] += normal(state)
+    for i in range(len(draw) - 1, -1, -1):
+        draw[i] /= L[i, i]
+        for j in range(i):
+            draw[j] -= draw[i] * L[i, j]
+    for a in range(first):
+        spline.polynomial[a] = draw[a]
+    for j in range(size):
+        spline.included[chosen[j]] = on[first + j]
+    for k in range(count):
+        spline.coefficients[k] = draw[first] if spline.included[k] else slab[VALUE] * normal(state)
+        first += spline.included[k]
+    refresh(spline, residual)

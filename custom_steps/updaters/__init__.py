@@ -1,0 +1,1 @@
+"""Small updaters around one working likelihood: a Gaussian response with known precisions."""

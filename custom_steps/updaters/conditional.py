@@ -1,0 +1,163 @@
+"""One likelihood with the terms of its mean: the conditional that our steps update."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable
+
+from bnpreg.custom_steps.graph import Graph, made_by, parameters, source
+from bnpreg.custom_steps.updaters.effects import DPEffects, Intercept, NormalEffects, Offset
+from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
+from bnpreg.custom_steps.updaters.link import Link
+from bnpreg.custom_steps.updaters.pymc_likelihoods import WORKING, linear_predictor
+from bnpreg.custom_steps.updaters.surface import Surface
+from bnpreg.custom_steps.updaters.working import Likelihood, Move, Term, Working
+from bnpreg.custom_steps.values import Values
+from bnpreg.models.coefficients import Coefficients
+from bnpreg.models.constants import is_random
+from bnpreg.models.effects import AtomOf, Columns, Effects
+from bnpreg.models.outcomes import ContinuousRV
+from bnpreg.models.spline import Spline
+from bnpreg.models.thin_plate import ThinPlate
+
+ORDER = (Surface, Link, NormalEffects, DPEffects, Intercept, Offset)
+
+
+def mean_of(graph: Graph, rv: Variable) -> Variable | None:
+    """The sum of terms under an observed variable, if it has a working likelihood."""
+    if made_by(rv, ContinuousRV):
+        return parameters(rv)[0]
+    return linear_predictor(graph, rv) if rv.ndim == 1 else None
+
+
+def likelihoods(model: pm.Model) -> list[Variable]:
+    graph = Graph(model)
+    return [rv for rv in model.observed_RVs if mean_of(graph, rv) is not None]
+
+
+def _kind(values: Values, term: Variable, alone: bool, responses: int) -> type[Term]:
+    if made_by(term, Spline):
+        return Link
+    on_data = term.owner and term.owner.inputs and not is_random(term.owner.inputs[0])
+    if made_by(term, ThinPlate) and on_data and made_by(term.owner.inputs[-1], Coefficients):
+        return Surface
+    if made_by(term, Effects) and on_data:
+        return DPEffects if made_by(source(term.owner.inputs[1]), AtomOf) else NormalEffects
+    scalar = source(term).ndim == 0 and responses == 1
+    if alone and scalar and source(term) in values.allowed and values.graph.plain(term, pm.Normal):
+        return Intercept
+    return Offset
+
+
+class Conditional:
+    def __init__(self, values: Values, rv: Variable) -> None:
+        self.values = values
+        kind: Any = next(
+            (cls for family, cls in WORKING.items() if made_by(rv, family)), LatentNormal
+        )
+        self.likelihood: Likelihood = kind(values, rv)
+        self.work = self.likelihood.work
+        self.terms = sorted(
+            self._terms(self.likelihood.mean, None), key=lambda t: ORDER.index(type(t))
+        )
+        self.likelihood.attach(self.terms)
+        for term in self.terms:
+            if isinstance(term, Link) and not term.free_direction:
+                term.own_direction(None)
+        self._active = [term for term in self.terms if term.moves]
+        self._moves = [
+            (term, self._in_view(term, move)) for term in self._active for move in term.moves
+        ]
+        self.uses_blas = any(part.uses_blas for part in (self.likelihood, *self.terms))
+        self.cost = sum(part.cost for part in (self.likelihood, *self._active)) * len(
+            self.work.weight
+        )
+        self._mean = np.zeros(self.work.residual.shape)
+
+    def _terms(self, total: Variable, response: int | None) -> Iterator[Term]:
+        """A term of one among several responses works on a view of its own."""
+        responses, rows = self.work.residual.shape
+        for variable, alone in self.values.graph.summands(total):
+            if alone and made_by(variable, Columns):
+                for column, part in enumerate(variable.owner.inputs):
+                    yield from self._terms(part, column)
+                continue
+            work = self.work if response is None else Working(1, rows)
+            kind: Any = _kind(self.values, variable, alone, responses)
+            if kind is Surface and response is not None:
+                kind = Offset
+            term = kind(self.values, work, variable, alone)
+            term.response = term.response if response is None else response
+            yield term
+
+    def _in_view(self, term: Term, action: Any) -> Any:
+        return (
+            action if term.work is self.work else partial(self._given_other_responses, term, action)
+        )
+
+    def _given_other_responses(self, term: Term, action: Any, *arguments: Any) -> None:
+        work, view, precision = self.work, term.work, self.work.noise[term.response]
+        before = precision @ work.residual / precision[term.response]
+        view.residual[0], view.weight[:] = before, work.weight * precision[term.response]
+        action(*arguments)
+        work.residual[term.response] += view.residual[0] - before
+
+    def enter(self) -> None:
+        """Rebuild all scratch from the variables."""
+        self._mean.fill(0)
+        for term in self.terms:
+            term.evaluate()
+            self._mean[term.response] += term.value  # raises if the numbers of rows differ
+        self.likelihood.enter(self._mean)
+        self.likelihood.update(True)
+
+    def start(self) -> None:
+        self.likelihood.start()
+        self.enter()
+        if not np.isfinite(self.work.residual).all() or not np.isfinite(self.work.weight).all():
+            name = self.likelihood.rv.name
+            raise ValueError(f"The mean or the data of {name} is not finite at the start.")
+        for term in self.terms:
+            self._in_view(term, term.start)()
+
+    def run(self, term: Term, move: Move) -> None:
+        """Make a move of the caller's own on one of the terms."""
+        self.likelihood.run(term, self._in_view(term, move))
+
+    def sweep(self, first: bool) -> None:
+        likelihood = self.likelihood
+        if not first:
+            likelihood.update(False)
+        for term, move in self._moves:
+            likelihood.run(term, move)
+        for term in self.terms:
+            term.tidy()
+
+    def balance(self) -> None:
+        """Trade constants between terms. The likelihood sees only their sum."""
+        for response in range(len(self._mean)):
+            terms = [t for t in self.terms if t.response in (response, slice(None))]
+            first = None
+            for term in terms:
+                if (own := term.level(response)) is None:
+                    continue
+                if first is None:
+                    first = term
+                    continue
+                other = first.level(response)
+                assert other is not None
+                precision = own[0] + other[0]
+                amount = (
+                    own[1] - other[1] + self.values.rng.standard_normal() * precision**0.5
+                ) / precision
+                term.shift(response, amount)
+                first.shift(response, -amount)
+            if first is not None:
+                self.likelihood.balance(first)
+
+    def finish(self) -> None:
+        for term in self._active:
+            term.finish()

@@ -1,0 +1,192 @@
+"""The working likelihood of our own noise blocks: any outcome, with normal or DP noise."""
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from bnpreg.custom_steps.graph import made_by, parameters, source
+from bnpreg.custom_steps.kernels import latent, noise
+from bnpreg.custom_steps.kernels.atom_moves import move_atoms_on_summary
+from bnpreg.custom_steps.kernels.mixture import allocate, redraw_unused
+from bnpreg.custom_steps.kernels.slice import FREE, VALUE
+from bnpreg.custom_steps.updaters.clusters import recognise
+from bnpreg.custom_steps.updaters.covariance import Covariance
+from bnpreg.custom_steps.updaters.effects import location_level
+from bnpreg.custom_steps.updaters.link import Link
+from bnpreg.custom_steps.updaters.surface import Surface
+from bnpreg.custom_steps.updaters.variance_function import VarianceFunction
+from bnpreg.custom_steps.updaters.working import Likelihood, Term
+from bnpreg.custom_steps.values import Values
+from bnpreg.models.constants import is_random
+from bnpreg.models.noise import Cutpoints, cutpoints_from
+from bnpreg.models.outcomes import CensoredRV, CountRV, Latent, OrdinalRV
+from bnpreg.models.variance_function import LogVariance
+
+SUMMARY_MOVES = 60
+
+
+class LatentNormal(Likelihood):
+    def __init__(self, values: Values, rv: Variable) -> None:
+        super().__init__(values, rv)
+        z = self._z = Latent(*parameters(rv))
+        work, self.mean = self.work, z.mean
+        d, n = work.residual.shape
+        self._ones, self._several = np.ones(n), self.y.ndim == 2
+        self.rows = noise.Rows(
+            work.residual[0],
+            work.weight,
+            np.ones(n),
+            np.zeros(n),
+            np.ones(n),
+            np.zeros(n, np.int64),
+            np.zeros(n),
+        )
+        self.mixture, self.owns_mixture, self.name = None, False, source(z.variances).name
+        if is_random(z.variances):
+            locations = (z.locations, rv) if is_random(z.locations) else None
+            floor = float(values.constant(source(z.floor)))
+            self.mixture, self.owns_mixture = recognise(
+                values, (z.sticks, rv), locations, (z.variances, rv), floor, d
+            )
+            self.cost += 20
+
+        self._gaps, self._intervals = None, made_by(rv, CensoredRV, OrdinalRV, CountRV)
+        limits = source(z.limits)
+        if made_by(limits, Cutpoints):
+            users = [limits] if values.graph.only(limits, rv) else []
+            self._gaps = values.hyper(limits.owner.inputs[0], *users)
+        else:
+            self._limits = values.array(limits)
+        self.cost += 30 * self._intervals
+
+    def attach(self, terms: list[Term]) -> None:
+        values, z = self.values, self._z
+        surfaces = [term for term in terms if isinstance(term, Surface)]
+        skew = self.mixture is not None and self.mixture.free_locations
+        self.covariance = Covariance(values, z.variance, self.rv, surfaces, not skew)
+        self.function, term = None, source(z.log_variance)
+        if made_by(term, LogVariance):
+            self.function = VarianceFunction(
+                values, self, term, [t for t in terms if isinstance(t, Link)]
+            )
+            if self.function.link and self.function.alone and not self._several:
+                self.function.link.own_direction(self.function, term)
+            self.cost += 80
+        else:
+            self._log_variance = values.array(term)
+        self.uses_blas = self._several or self.function is not None
+
+    def root(self) -> float:
+        """One over the noise's overall sd. With several responses `work.noise` holds the scale."""
+        return 1.0 if self._several else self.covariance.matrix[0, 0] ** -0.5
+
+    def rescale(self, log_variance: np.ndarray, released: bool = False) -> None:
+        """Change the rows' variances. If `released`, the residual holds the whole error."""
+        rows = self.rows
+        if not released:
+            rows.residual[:] += rows.location / rows.root
+        rows.root[:] = self.root() * np.exp(-log_variance / 2)
+        rows.residual[:] -= rows.location / rows.root
+        rows.weight[:] = rows.precision * rows.root**2
+
+    def standardise(self) -> None:
+        if self._several:
+            residual = self.work.residual
+            squares = np.einsum("ji,ji->i", self.work.noise @ residual, residual)
+            self.rows.standard[:] = np.sqrt(np.abs(squares)) * self.rows.root
+        else:
+            noise.standardise(self.rows)
+
+    def enter(self, mean: np.ndarray) -> None:
+        super().enter(mean)
+        rows, work, state = self.rows, self.work, self.values.state
+        rows.root[:] = self.root() * np.exp(
+            -0.5 * (self.function.evaluate() if self.function else self._log_variance)
+        )
+        if self.mixture:
+            rows.location.fill(0)
+        else:
+            np.square(rows.root, out=rows.weight)
+        if self._several:
+            work.noise[:] = np.linalg.inv(self.covariance.matrix)
+        if self._intervals:
+            limits = (
+                self._limits if self._gaps is None else cutpoints_from(self._gaps[:, VALUE], np)
+            )
+            self._bounds = [
+                np.array(end, float) for end in self.rv.owner.op.bounds(self.y, limits, np)
+            ]
+            if self.mixture:
+                latent.draw_mixture_latent(
+                    state, self.mixture, *self._bounds, work.latent[0], rows.residual, rows.root
+                )
+            else:
+                latent.draw_latent(state, *self._bounds, work.latent[0], rows.residual, rows.weight)
+
+    def start(self) -> None:
+        if self.mixture and self.owns_mixture and np.ptp(self.mixture.variances) == 0:
+            self.mixture.counts.fill(0)
+            redraw_unused(self.values.state, self.mixture._replace(free_locations=False))
+
+    def update(self, first: bool) -> None:
+        rows, work, state = self.rows, self.work, self.values.state
+        if self._intervals and not first:
+            latent.draw_latent(state, *self._bounds, work.latent[0], rows.residual, rows.weight)
+        if self.mixture:
+            self.update_mixture(first)
+        if self.covariance.free:
+            self._update_covariance()
+        if self.function:
+            self.function.update()
+        if self._gaps is not None and self._gaps[0, FREE]:
+            y = self.y.astype(np.int64, copy=False)
+            latent.update_cutpoints(
+                state, self._gaps, y, *self._bounds, work.latent[0], rows.residual, rows.weight
+            )
+
+    def update_mixture(self, first: bool) -> None:
+        self.standardise()
+        state = self.values.state
+        if not self.owns_mixture:
+            return self.allocate()
+        if first:
+            move_atoms_on_summary(
+                state, self.mixture, self.rows.standard, self._ones, SUMMARY_MOVES
+            )
+        return noise.update_noise(state, self.mixture, self.rows, self._ones)
+
+    def allocate(self) -> None:
+        """Draw each row's atom, given `rows.standard`."""
+        allocate(self.values.state, self.mixture, self.rows.standard, self._ones, self.rows.labels)
+        noise.adopt_labels(self.mixture, self.rows)
+
+    def _update_covariance(self) -> None:
+        rows, work, covariance = self.rows, self.work, self.covariance
+        root = self.root()
+        covariance.update(
+            len(work.weight), (work.residual * work.weight) @ work.residual.T / root**2
+        )
+        if not self._several:
+            rows.root[:] *= self.root() / root
+            rows.weight[:] *= (self.root() / root) ** 2
+            return
+        if self.mixture and self.owns_mixture and not self.mixture.floor:
+            factor = covariance.trade(self.mixture)
+            rows.precision[:] *= factor
+            rows.weight[:] *= factor
+        work.noise[:] = np.linalg.inv(covariance.matrix)
+
+    def balance(self, term: Term) -> None:
+        """Shift the occupied locations against the term's constant, along their Gaussian conditional."""
+        mixture, rows, other = self.mixture, self.rows, term.level(0)
+        if not (mixture and other and self.owns_mixture and mixture.free_locations):
+            return
+        sd = 1 / rows.root
+        typical, own = sd.mean(), location_level(mixture)
+        change = sd - typical  # of the rows' means, which is zero unless their variances differ
+        precision = own[0] + typical**2 * other[0] + rows.weight @ change**2
+        slope = own[1] - typical * other[1] + (rows.weight * change) @ rows.residual
+        amount = (slope + self.values.rng.standard_normal() * precision**0.5) / precision
+        mixture.locations[mixture.counts > 0] += amount
+        rows.location[:] += amount
+        rows.residual[:] -= amount * change
+        term.shift(0, -amount * typical)

@@ -1,0 +1,186 @@
+"""Updaters for a spline and for the direction of its index."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable
+
+from bnpreg.custom_steps.base import Tuned
+from bnpreg.custom_steps.graph import made_by, parameters, source
+from bnpreg.custom_steps.kernels import direction, spline
+from bnpreg.custom_steps.kernels.random import uniform
+from bnpreg.custom_steps.kernels.slice import update_scale
+from bnpreg.custom_steps.updaters.clusters import centred_normal
+from bnpreg.custom_steps.updaters.working import Term, Working
+from bnpreg.custom_steps.values import Values
+from bnpreg.models.constants import is_random
+from bnpreg.models.distributions import VonMisesFisher
+from bnpreg.models.pilot import pilot_direction, whitener
+from bnpreg.models.spline import Index, Percentiles
+
+WINDOW = 16  # indicators updated in a sweep
+START_ANGLE = 0.25  # radians between a chain's start and its pilot fit
+
+
+def _centred(values: Values, u: Variable) -> np.ndarray:
+    x, _, centre, _ = u.owner.inputs
+    return np.subtract(values.constant(x).T, values.constant(centre)[:, None], order="C")
+
+
+def _on_data(u: Variable) -> bool:
+    return made_by(u, Index) and not is_random(u.owner.inputs[0])
+
+
+def check_unit(omega: np.ndarray) -> None:
+    if not abs(omega @ omega - 1) < 1e-6:
+        raise ValueError(f"A direction has length {np.linalg.norm(omega):g}; start it at length 1.")
+
+
+class Link(Term):
+    """A spline, with the index it is a function of, if that is one of ours."""
+
+    def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
+        super().__init__(work)
+        u, knots, included, coefficients, polynomial = term.owner.inputs
+        self._values, self.argument, self.varying = values, source(u), None
+        u, self.index, self.moving = source(u), None, None
+        self._term, self._alone, self.training = term, alone, None
+        self.free_direction, self._slab = False, None
+        if _on_data(u):
+            A = whitener(values.constant(u.owner.inputs[3]))
+            omega = values.array(u.owner.inputs[1])
+            if omega.shape != A.shape[:1]:
+                raise ValueError(f"omega has shape {omega.shape}, and x has {len(A)} columns.")
+            self.index = direction.Index(omega, _centred(values, u), A, np.linalg.inv(A), 0 * omega)
+            if (
+                made_by(knots, Percentiles)
+                and knots.owner.inputs[0].owner.inputs[1:] == u.owner.inputs[1:]
+            ):
+                self.training, ranks = knots.owner.inputs
+                self.moving = direction.Moving(
+                    _centred(values, self.training), values.constant(ranks)
+                )
+        argument = np.zeros(self.index.X.shape[1]) if self.index else values.array(u)
+        self.value, self._slope = np.zeros((2, len(argument)))
+        self.spline = spline.Spline(
+            knots=np.zeros(len(self.moving.ranks)) if self.moving else values.array(knots),
+            included=values.array(included),
+            coefficients=values.array(coefficients),
+            polynomial=values.array(polynomial, (term.owner.op.degree + 1,)),
+            u=argument,
+            piece=np.zeros(len(argument), np.uint32),
+            value=self.value,
+        )
+        self.prior = self._own_spline() if alone else None
+        if self.prior:
+            self.moves.append(self._move_spline)
+            self.cost += 10
+
+    def _own_spline(self) -> spline.SplinePrior | None:
+        values, term = self._values, self._term
+        included, coefficients, polynomial = term.owner.inputs[2:]
+        slab, count = centred_normal(values, coefficients, term), len(self.spline.knots)
+        if slab is None or not values.can_own(polynomial, term, family=pm.Normal):
+            sd = (
+                parameters(coefficients)[1] if values.graph.plain(coefficients, pm.Normal) else None
+            )
+            if sd is not None and source(sd).ndim == 0:
+                self._slab = values.hyper(sd, coefficients)
+            return None
+        self.selects = values.can_own(included, term, family=pm.Bernoulli)
+        self._window = min(WINDOW, count) * self.selects
+        values.own(coefficients, polynomial, *[included] * self.selects)
+        mean, sd = (values.array(p, self.spline.polynomial.shape) for p in parameters(polynomial))
+        chance = values.array(parameters(included)[0], (count,)) if self.selects else np.ones(count)
+        return spline.SplinePrior(mean, sd, values.hyper(slab, coefficients), chance)
+
+    def own_direction(self, varying: Any, *other_users: Variable) -> None:
+        """Own omega if only this spline, and the variance function behind `varying`, depend on it."""
+        values, u, knots = self._values, self.argument, self._term.owner.inputs[1]
+        if not (self._alone and self.index and values.graph.only(u, self._term, *other_users)):
+            return
+        indexes = [u]
+        if self.training is not None:
+            if not (
+                values.graph.only(self.training, knots) and values.graph.only(knots, self._term)
+            ):
+                return
+            indexes.append(self.training)
+        omega = u.owner.inputs[1]
+        if not values.can_own(omega, *indexes, family=VonMisesFisher):
+            return
+        values.own(omega)
+        self.free_direction, self.varying = True, varying
+        self._mu, self._kappa = (values.array(p) for p in parameters(omega))
+        p, rows = self.index.X.shape
+        self.step = Tuned(values, 0.5 / np.sqrt(rows + p), 0.8, largest=1.0)
+        self._leaps = 1 + p**0.25
+        if p > 1:
+            self.moves.append(self._move_direction)
+            self.cost += self._leaps * (8 + p / 3)
+
+    def evaluate(self) -> None:
+        if self.free_direction:
+            assert self.index is not None
+            check_unit(self.index.omega)
+            np.multiply(self._mu, self._kappa / (self._mu @ self._mu) ** 0.5, out=self.index.pull)
+        if self.index:
+            direction.place(self.index, self.spline, self.moving, self.index.omega, self._slope)
+        else:
+            spline.locate(self.spline.u, self.spline.knots, self.spline.piece)
+            spline.evaluate(self.spline, self._slope)
+
+    def start(self) -> None:
+        """Start near a pilot fit, unless the user gave a direction, with knots from their prior."""
+        rng, residual = self._values.rng, self.work.residual[0]
+        residual += self.value
+        if (
+            self.index
+            and self.free_direction
+            and self.index.omega @ self._mu > (1 - 1e-9) * np.linalg.norm(self._mu)
+        ):
+            v = pilot_direction(self.index.X.T, self.index.A, residual, rng)
+            omega = self.index.A @ (v + START_ANGLE * rng.standard_normal(len(v)) / np.sqrt(len(v)))
+            self.index.omega[:] = rng.choice([-1, 1]) * omega / np.linalg.norm(omega)
+        if self.prior and self.selects and not self.spline.coefficients.any():
+            self.spline.included[:] = rng.random(len(self.prior.inclusion)) < self.prior.inclusion
+        self.evaluate()
+        residual -= self.value
+        if self.prior:
+            self._move_spline(False)
+
+    def _move_spline(self, backward: bool) -> None:
+        spline.update_spline(
+            self._values.state, self.spline, self.prior,
+            self.work.residual[0], self.work.weight, self._window, backward,
+        )  # fmt: skip
+
+    def _move_direction(self, backward: bool) -> None:
+        state, jitter = self._values.state, uniform(self._values.state)
+        chance = direction.update_direction(
+            state, self.index, self.spline, self.moving, self.varying and self.varying.release(),
+            self.work.residual[0], self.work.weight,
+            self.step.scale * (1.2 - 0.5 * jitter), int(self._leaps + jitter - 0.2),
+        )  # fmt: skip
+        self.step.record(chance)
+        if self.varying:
+            self.varying.restore()
+
+    def tidy(self) -> None:
+        """The slab given the coefficients, for when another step moves those."""
+        if self._slab is not None:
+            beta = self.spline.coefficients
+            update_scale(
+                self._values.state, self._slab, -float(len(beta)), 0.0, 0.0, beta @ beta / 2
+            )
+
+    def level(self, response: int) -> tuple[float, float] | None:
+        if not self.prior:
+            return None
+        precision = self.prior.sd[0] ** -2
+        return precision, (self.prior.mean[0] - self.spline.polynomial[0]) * precision
+
+    def shift(self, response: int, amount: float) -> None:
+        self.spline.polynomial[0] += amount
+        self.value += amount

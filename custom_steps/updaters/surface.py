@@ -1,0 +1,228 @@
+"""A thin-plate term as a regression whose coefficients can be integrated out."""
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable
+
+from bnpreg.custom_steps.graph import made_by, parameters, source
+from bnpreg.custom_steps.kernels.collapsed import Knots, swap_knots, update_shrinkages
+from bnpreg.custom_steps.kernels.plate import cross, plate_columns
+from bnpreg.custom_steps.kernels.slice import FREE, VALUE
+from bnpreg.custom_steps.updaters import marginal
+from bnpreg.custom_steps.updaters.covariance import as_matrix
+from bnpreg.custom_steps.updaters.surface_moves import SurfaceMoves
+from bnpreg.custom_steps.updaters.working import Term, Working
+from bnpreg.custom_steps.values import Values
+from bnpreg.models.coefficients import Coefficients, prior_precision
+from bnpreg.models.constants import is_random
+from bnpreg.models.thin_plate import GramPrecision
+
+
+class Surface(Term):
+    uses_blas = True
+
+    def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
+        super().__init__(work)
+        z, smooth, surface, additive, lengths, included, coefficients = term.owner.inputs
+        self.values, self.coefficients, self.response = values, coefficients, slice(None)
+        mean, covariance, P, component, *shrinkages = parameters(coefficients)
+        self.B, self.covariance = values.array(coefficients), source(covariance)
+        self.sigma, self._z = as_matrix(values, covariance), values.constant(z)
+        self.system = marginal.new_system(
+            values.array(mean), values.constant(component), work.weight, work.noise
+        )
+        self.system.columns[1 : 1 + self._z.shape[1]] = self._z.T
+        self.first = 1 + self._z.shape[1]
+        self.included = values.array(included)
+
+        self.owned = alone and values.can_own(coefficients, term, family=Coefficients)
+        users = [term] if self.owned else []
+        self._training = None
+        if made_by(P, GramPrecision):
+            self._training, self._uses_gram = (values.constant(P.owner.inputs[i]) for i in (0, -1))
+            self.P = np.eye(len(self.B))
+            users = [*users, P] if users and values.graph.only(P, coefficients) else []
+        else:
+            self.P = values.array(P)
+        self.moving_prior = self._training is not None
+        self.hypers = [values.hyper(s, *[coefficients] * self.owned) for s in shrinkages]
+        self.length_hypers = values.hyper(lengths, *users)
+        self._smooth = values.constant(smooth)
+        self.sets, self.free_sets = self._knot_sets(surface, additive, users)
+        self.selects = self.owned and values.can_own(included, term, family=pm.Bernoulli)
+        self.inclusion = np.ones(len(self.included))
+        if self.selects:
+            self.inclusion = values.array(parameters(included)[0], self.included.shape)
+            values.own(included)
+        if self.owned:
+            values.own(coefficients)
+            self._moves = SurfaceMoves(self)
+            self.moves, self.cost = [self._move], self._moves.cost
+
+    def _knot_sets(
+        self, surface: Variable, additive: Variable, users: list[Variable]
+    ) -> tuple[list[Knots], list[Knots]]:
+        """The surface knots and each covariate's additive knots; and those the step owns."""
+        values, z = self.values, np.ascontiguousarray(self._z.T[self._smooth])
+        sets, free = [], []
+        positions, lengths = values.array(surface), np.ones(len(z))
+        if len(positions):
+            knots = Knots(
+                positions, positions.copy(), np.eye(len(z)), np.eye(len(z)), z, lengths, self.first
+            )
+            if self._own_knots(surface, pm.MvNormal, users):
+                centres, covariance = map(values.constant, parameters(surface))
+                root = np.linalg.cholesky(covariance.reshape(len(z), len(z)))
+                knots.centres[:], knots.root[:], knots.whitener[:] = (
+                    centres,
+                    root,
+                    np.linalg.inv(root),
+                )
+                free.append(knots)
+            sets.append(knots)
+        self.lengths, first = lengths, self.first + len(positions)
+        rows = values.array(additive)
+        owned = rows.size and self._own_knots(additive, pm.Normal, users)
+        centres, sd = (
+            map(values.constant, parameters(additive)) if owned else (rows, np.ones(rows.shape))
+        )
+        for j in range(len(rows) if rows.size else 0):
+            root = np.array([[sd[j, 0]]])
+            sets.append(
+                Knots(
+                    rows[j].reshape(-1, 1),
+                    centres[j].reshape(-1, 1).copy(),
+                    root,
+                    1 / root,
+                    z[j : j + 1],
+                    np.ones(1),
+                    first,
+                )
+            )
+            free += sets[-1:] * bool(owned)
+            first += rows.shape[1]
+        return sets, free
+
+    def _own_knots(self, knots: Variable, family: type, users: list[Variable]) -> bool:
+        owned = self.values.can_own(knots, *users, family=family) and not any(
+            map(is_random, parameters(knots))
+        )
+        if owned:
+            self.values.own(knots)
+        return owned
+
+    def place(self, knots: Knots) -> slice:
+        """Recompute the columns of a set of knots, and return where they are."""
+        rows = slice(knots.first, knots.first + len(knots.positions))
+        plate_columns(knots.z, knots.lengths, knots.positions, self.system.columns[rows])
+        return rows
+
+    def set_precision(self) -> float:
+        """Recompute P where it moves with the knots, and return its part of the log evidence."""
+        if self._training is None:
+            return 0.0
+        training = self._training
+        columns = np.ones((len(self.B), len(training)))
+        columns[1 : self.first], bent = training.T, np.ascontiguousarray(training.T[self._smooth])
+        additive = len(self.sets) - len(bent) * bool(2 in self.system.component)
+        for index, knots in enumerate(self.sets):
+            z = bent if index < additive else bent[index - additive, None]
+            plate_columns(z, knots.lengths, knots.positions, columns[knots.first :])
+        gram = cross(columns, columns, np.ones(len(training)), True)[:, :-1]
+        self.P[:] = prior_precision(gram, self.system.component, self._uses_gram, np)
+        return self.B.shape[1] * np.linalg.slogdet(self.P)[1] / 2
+
+    def evaluate(self) -> None:
+        self.lengths[:] = self.length_hypers[:, VALUE]
+        self.system.active[self.first :] = self.included
+        for knots in self.sets:
+            self.place(knots)
+        self.set_precision()
+        self._set_value()
+
+    def _set_value(self) -> None:
+        self.value = (self.B.T * self.system.active) @ self.system.columns[: len(self.B)]
+
+    def shrinkages(self) -> np.ndarray:
+        return np.array([hypers[:, VALUE] for hypers in self.hypers])
+
+    def factor(self) -> float:
+        marginal.set_prior(self.system, self.sigma, self.shrinkages())
+        return marginal.factor(self.system, self.P)
+
+    def collapse(self) -> float:
+        """Take the term out of the residual, integrate B out and return the log evidence."""
+        np.add(self.work.residual, self.value, out=self.system.columns[len(self.B) :])
+        marginal.set_gram(self.system)
+        evidence = self.factor()
+        if not np.isfinite(evidence):
+            raise FloatingPointError(
+                f"The posterior of {self.coefficients.name} is singular; lower its shrinkages."
+            )
+        return evidence
+
+    def draw(self) -> None:
+        """Draw B from the factor, and put the term back."""
+        self.B[:] = marginal.solve(self.system, self.values.rng.standard_normal(self.B.size))
+        self.included[:] = self.system.active[self.first :]
+        self._set_value()
+        np.subtract(self.system.columns[len(self.B) :], self.value, out=self.work.residual)
+
+    def _move(self, backward: bool) -> None:
+        self._moves.run(self.collapse(), backward)
+        self.draw()
+
+    def start(self) -> None:
+        """Draw the knots from their prior, unless the user gave some."""
+        if not self.owned:
+            return
+        self.work.residual += self.value
+        for knots in self.free_sets:
+            if np.array_equal(knots.positions, knots.centres):
+                knots.positions[:] += (
+                    self.values.rng.standard_normal(knots.centres.shape) @ knots.root.T
+                )
+        self.evaluate()
+        self.work.residual -= self.value
+        self.collapse()
+        self.draw()
+
+    def scatter(self, B: np.ndarray | None = None) -> np.ndarray:
+        """What the coefficients' prior adds to the scatter matrix of Sigma."""
+        scaled = ((self.B if B is None else B) - self.system.mean) / self.shrinkages()[
+            self.system.component
+        ] ** 0.5
+        return scaled.T @ self.P @ scaled
+
+    def tidy(self) -> None:
+        """The shrinkages given B, which is cheap however many responses there are."""
+        gap, precision = self.B - self.system.mean, np.linalg.inv(self.sigma)
+        pulled = self.P @ gap
+        for part, hypers in enumerate(self.hypers):
+            if hypers[0, FREE]:
+                rows = self.system.component == part
+                update_shrinkages(
+                    self.values.state,
+                    hypers,
+                    float(rows.sum()),
+                    gap[rows].T @ pulled[rows] * precision,
+                )
+
+    def finish(self) -> None:
+        for knots in self.free_sets:
+            own = slice(knots.first - self.first, knots.first - self.first + len(knots.positions))
+            mean, included = self.system.mean[self.first :][own], self.included[own]
+            alike = np.ptp(self.inclusion[own]) == 0 if self.selects else included.all()
+            if alike and not np.ptp(mean, axis=0).any():
+                swap_knots(self.values.state, knots, self.B[self.first :][own], included)
+
+    def level(self, response: int) -> tuple[float, float] | None:
+        if not self.owned:
+            return None
+        root = self.hypers[0][:, VALUE] ** -0.5
+        row = np.linalg.inv(self.sigma)[response] * root * root[response]
+        return self.P[0, 0] * row[response], -self.P[0] @ (self.B - self.system.mean) @ row
+
+    def shift(self, response: int, amount: float) -> None:
+        self.B[0, response] += amount
+        self.value[response] += amount

@@ -1,0 +1,136 @@
+"""The fast moves of a surface's knots, lengths and shrinkages, all with B integrated out."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import logit
+
+from bnpreg.custom_steps.base import Tuned
+from bnpreg.custom_steps.kernels.collapsed import Knots, log_knot_prior, move_knot
+from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
+from bnpreg.custom_steps.updaters import marginal
+
+if TYPE_CHECKING:
+    from bnpreg.custom_steps.updaters.surface import Surface
+
+TRIES = 8
+FROM_PRIOR = 0.2
+
+
+def multiply(hyper: np.ndarray, log_factor: float) -> float:
+    """Scale a hyperparameter, and return the change in its log prior."""
+    t, old = np.log(hyper[VALUE]), hyper[VALUE]
+    hyper[VALUE] *= np.exp(log_factor)
+    return log_prior(hyper, t + log_factor, hyper[VALUE]) - log_prior(hyper, t, old)
+
+
+class SurfaceMoves:
+    def __init__(self, surface: "Surface") -> None:
+        self._surface, self._rng, values = surface, surface.values.rng, surface.values
+        rows = len(surface.work.weight)
+        self._trial = np.empty((TRIES, rows))
+        self._free = [
+            (knots, k) for knots in surface.free_sets for k in range(len(knots.positions))
+        ]
+        self._fixed = [
+            (knots, k)
+            for knots in surface.sets
+            if surface.selects and not any(knots is free for free in surface.free_sets)
+            for k in range(len(knots.positions))
+        ]
+        self._smallest = min(2 / np.sqrt(rows), 0.2)
+        free_lengths = len(surface.lengths) * int(surface.length_hypers[:, FREE].any())
+        self._length_steps = [
+            Tuned(values, 0.2, 0.4) for _ in range(free_lengths + bool(free_lengths))
+        ]
+        self._parts = [hypers for hypers in surface.hypers if hypers[0, FREE]]
+        q, d = surface.B.shape
+        knot_cost = TRIES * (3 + q / 14 + (q * d) ** 2 * d / 10 / rows) + 10_000 / rows
+        self.cost = (len(self._free) + 3 * free_lengths + 3) * knot_cost + 300_000 / rows
+
+    def run(self, evidence: float, backward: bool) -> None:
+        """Every stage takes its turns in random order, so reversing the stages reverses the whole."""
+        self._evidence: float | None = evidence + self._surface.set_precision()
+        stages = [self._move_shrinkages, self._move_lengths, self._move_knots]
+        for stage in stages[:: -1 if backward else 1]:
+            stage()
+
+    def _metropolis(self, propose: Callable[[], float], knots: Knots | None = None) -> float:
+        """Try a change that `propose` makes in place, returning its log prior ratio."""
+        surface, system = self._surface, self._surface.system
+        if self._evidence is None:
+            self._evidence = surface.factor()
+        arrays = [system.R, system.order, system.prior, system.active, *surface.hypers]
+        if knots:
+            own = system.columns[knots.first :][: len(knots.positions)]
+            arrays += [
+                surface.length_hypers,
+                surface.lengths,
+                knots.positions,
+                own,
+                system.gram,
+                surface.P,
+            ]
+        saved = [array.copy() for array in arrays]
+        ratio = propose()
+        if knots:
+            surface.lengths[:] = surface.length_hypers[:, VALUE]
+            marginal.set_gram(system, surface.place(knots))
+        evidence = surface.set_precision() + surface.factor()
+        ratio += evidence - self._evidence
+        if ratio > -self._rng.exponential():
+            self._evidence = evidence
+        else:
+            for array, old in zip(arrays, saved, strict=True):
+                array[...] = old
+        return float(np.exp(min(ratio, 0))) if np.isfinite(ratio) else 0.0
+
+    def _move_shrinkages(self) -> None:
+        for part in self._rng.permutation(len(self._parts)):
+            hyper = self._parts[part][self._rng.integers(len(self._parts[part]))]
+            self._metropolis(partial(multiply, hyper, 1.5 * self._rng.standard_normal()))
+
+    def _stretch(self, axis: int, step: float) -> float:
+        """One length or, past the last, all of them with the shrinkage that offsets a common factor."""
+        lengths, shrinkages = self._surface.length_hypers, self._surface.hypers[1]
+        if axis < len(lengths):
+            return multiply(lengths[axis], step)
+        offset = sum(multiply(hyper, 4 * step) for hyper in shrinkages if hyper[FREE])
+        return offset + sum(multiply(hyper, step) for hyper in lengths)
+
+    def _move_lengths(self) -> None:
+        for axis in self._rng.permutation(len(self._length_steps)):
+            tuned = self._length_steps[axis]
+            propose = partial(self._stretch, axis, tuned.scale * self._rng.standard_normal())
+            tuned.record(self._metropolis(propose, self._surface.sets[0]))
+
+    def _move_knots(self) -> None:
+        surface, rng, turns = self._surface, self._rng, self._free + self._fixed
+        log_odds = (
+            logit(surface.inclusion)
+            if surface.selects
+            else np.where(surface.included, np.inf, -np.inf)
+        )
+        scales = self._smallest ** rng.random(len(turns)) * (rng.random(len(turns)) > FROM_PRIOR)
+        for turn in rng.permutation(len(turns)):
+            (knots, k), free = turns[turn], turn < len(self._free)
+            odds = float(np.clip(log_odds[knots.first - surface.first + k], -1e100, 1e100))
+            if surface.moving_prior:
+                self._metropolis(
+                    partial(self._nudge, knots, k, free * (scales[turn] or 1), odds), knots
+                )
+            else:
+                trial, self._evidence = self._trial[: TRIES * free], None
+                move_knot(surface.values.state, surface.system, knots, k, scales[turn], odds, trial)
+
+    def _nudge(self, knots: Knots, k: int, scale: float, log_odds: float) -> float:
+        """A random-walk proposal, for a P that moves with the knots and so has no cheap update."""
+        active, position = self._surface.system.active, knots.positions[k]
+        if abs(log_odds) < 1e100 and self._rng.random() < 0.5:
+            active[knots.first + k] ^= 1
+            return log_odds if active[knots.first + k] else -log_odds
+        before = log_knot_prior(knots, k, position)
+        position += scale * self._rng.standard_normal(len(position))
+        return log_knot_prior(knots, k, position) - before

@@ -1,0 +1,111 @@
+"""Group effects: normal, or drawn from a Dirichlet process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.compile.builders import SymbolicOp
+from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorVariable
+
+from bnpreg.models.constants import evaluate, units
+from bnpreg.models.dirichlet import StickLabels, stick_breaking
+from bnpreg.models.parameters import Parameter, coordinate, ours, parameter
+
+EFFECT_ATOMS = 40
+
+
+class Effects(SymbolicOp):
+    """Each row's effect, from its group's code and the groups' effects."""
+
+    inline = True
+
+    def build_inner_graph(self, *inputs: Any) -> list[Variable]:
+        codes, effects = inputs
+        return [effects[codes]]
+
+
+class AtomOf(Effects):
+    """Each group's effect, from its label and the atoms."""
+
+
+class Columns(SymbolicOp):
+    """One term for each response, side by side."""
+
+    inline = True
+
+    def build_inner_graph(self, *inputs: Any) -> list[Variable]:
+        return [pt.stack(inputs, axis=1)]
+
+
+def by_response(terms: Sequence[TensorVariable]) -> TensorVariable:
+    """Stack one term for each response into a rows-by-responses term, keeping their fast steps."""
+    return Columns()(*terms)
+
+
+def _groups(name: str, group: Any, dims: str | None) -> tuple[TensorVariable, str]:
+    """The rows' codes as data, and the groups' dimension."""
+    if not isinstance(group, Variable):
+        codes, levels = pd.factorize(pd.Series(group), sort=True)
+        if dims is not None:
+            levels = pd.Index(pm.modelcontext(None).coords[dims])
+            if not pd.api.types.is_integer_dtype(group) or pd.Series(group).isin(levels).all():
+                group = levels.get_indexer(pd.Series(group))
+            codes = np.asarray(group)
+        group = pm.Data(f"{name}_group", codes)
+        dims = dims or coordinate(f"{name}_level", list(levels))
+    codes = evaluate(group)
+    if codes.ndim != 1 or codes.dtype.kind not in "iu" or codes.min() < 0:
+        raise ValueError(
+            f"The groups of {name} have missing or unknown labels, or are not a vector. "
+            "Pass one label a row, or pm.Data of whole-number codes from 0."
+        )
+    dims = dims or coordinate(f"{name}_level", codes.max() + 1)
+    if codes.max() >= evaluate(pm.modelcontext(None).dim_lengths[dims]):
+        raise ValueError(f"{name} has group code {codes.max()}, past the end of {dims!r}.")
+    return group, dims
+
+
+def _sd(name: str, sd: Parameter, scale: float | None) -> TensorVariable:
+    return parameter(f"{name}_sd", sd, lambda: pm.HalfNormal.dist(units(None, scale)[1]))
+
+
+def normal_effects(
+    name: str,
+    group: Any,
+    *,
+    sd: Parameter = None,
+    scale: float | None = None,
+    dims: str | None = None,
+) -> TensorVariable:
+    """Each row's group effect, where the effects are Normal(0, sd).
+
+    `group` is a label for each row, or `pm.Data` of codes into the dimension `dims`.
+    `scale` is the outcome's spread, which sets the default prior of `sd`.
+    """
+    codes, dims = _groups(name, group, dims)
+    return Effects()(codes, ours(pm.Normal(f"{name}_effect", 0, _sd(name, sd, scale), dims=dims)))
+
+
+def dp_effects(
+    name: str,
+    group: Any,
+    *,
+    concentration: Parameter = None,
+    sd: Parameter = None,
+    atoms: int = EFFECT_ATOMS,
+    scale: float | None = None,
+    dims: str | None = None,
+) -> TensorVariable:
+    """Each row's group effect, where the effects follow DP(concentration, Normal(0, sd)).
+
+    The DP is truncated at `atoms`. The other arguments are those of `normal_effects`.
+    """
+    codes, dims = _groups(name, group, dims)
+    sticks, atom = stick_breaking(name, atoms, concentration)
+    values = ours(pm.Normal(f"{name}_atoms", 0, _sd(name, sd, scale), dims=atom))
+    labels = ours(StickLabels(f"{name}_label", sticks, dims=dims))
+    return Effects()(codes, pm.Deterministic(f"{name}_effect", AtomOf()(labels, values), dims=dims))

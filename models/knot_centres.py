@@ -1,0 +1,39 @@
+"""How many knots a surface gets, and where their priors are centred."""
+
+import numpy as np
+
+ROWS = 5_000
+
+
+def default_counts(rows: int, covariates: int) -> tuple[int, int]:
+    """Surface knots, and additive knots for each covariate.
+
+    Generous counts mix better than scarce ones, and the shrinkage silences what is not needed.
+    """
+    if covariates == 0:
+        return 0, 0
+    surface = int(np.clip(round(0.75 * np.sqrt(rows)), 4, 24 if covariates > 1 else 12))
+    additive = int(min(4, 24 // covariates, rows // (20 * covariates))) if covariates > 1 else 0
+    return surface, additive
+
+
+def kmeans(points: np.ndarray, count: int) -> np.ndarray:
+    """Lloyd's algorithm from a seeded k-means++ start. Centres repeat if points run out."""
+    rng = np.random.default_rng(0)
+    # Rounding makes the choice the same whatever units the columns were standardised from.
+    points = points[rng.permutation(len(points))[:ROWS]].round(8)
+    centres, nearest = np.empty((count, points.shape[1])), np.full(len(points), 1e300)
+    for centre in centres:
+        chance = np.minimum(nearest, 1e6) + 1e-12
+        centre[:] = points[rng.choice(len(points), p=chance / chance.sum())]
+        nearest = np.minimum(nearest, ((points - centre) ** 2).sum(1))
+    for _ in range(15 if count else 0):
+        cluster = ((centres**2).sum(1) - 2 * points @ centres.T).argmin(1)
+        for k in np.unique(cluster):
+            centres[k] = points[cluster == k].mean(0)
+    return centres
+
+
+def additive_centres(points: np.ndarray, count: int) -> np.ndarray:
+    """Covariates by knots: the sorted k-means centres of each column."""
+    return np.array([np.sort(kmeans(column[:, None], count)[:, 0]) for column in points.T])

@@ -1,0 +1,63 @@
+"""A quick point estimate of the index, which orients omega and starts the chains."""
+
+import numpy as np
+
+ROWS = 4_000
+KNOTS = 7
+ITERATIONS = 12
+
+
+def index_metric(centred: np.ndarray) -> np.ndarray:
+    """The covariance of the columns, shrunk to its diagonal so that it is never singular."""
+    n, p = centred.shape
+    covariance = centred.T @ centred / n
+    return (covariance + p / n * np.diag(np.diag(covariance))) / (1 + p / n)
+
+
+def whitener(metric: np.ndarray) -> np.ndarray:
+    """A with A' metric A = I: a unit vector v stands for the direction of A v."""
+    return np.linalg.inv(np.linalg.cholesky(metric)).T
+
+
+def _fit_link(u: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Residuals and slopes of a ridge-penalised linear spline."""
+    gaps = u[:, None] - np.sort(u)[np.arange(1, KNOTS + 1) * len(u) // (KNOTS + 1)]
+    basis = np.column_stack([np.ones_like(u), u, np.abs(gaps)])
+    fit = np.linalg.solve(basis.T @ basis + 0.3 * np.eye(KNOTS + 2), basis.T @ y)
+    return y - basis @ fit, fit[1] + np.sign(gaps) @ fit[2:]
+
+
+def _refine(Z: np.ndarray, y: np.ndarray, v: np.ndarray) -> tuple[float, np.ndarray]:
+    """Gauss-Newton on the sphere. Return the least squared error met, and its direction."""
+    best = np.inf, v
+    for _ in range(ITERATIONS):
+        residual, slope = _fit_link(Z @ v, y)
+        error = residual @ residual
+        settled = abs(error - best[0]) < error / len(y)
+        best = min(best, (error, v), key=lambda fit: fit[0])
+        if settled:
+            break
+        jacobian = slope[:, None] * (Z - np.outer(Z @ v, v))
+        ridge = (error / len(y) + 1e-9) * len(v) * np.eye(len(v))
+        v = v + np.linalg.solve(jacobian.T @ jacobian + ridge, jacobian.T @ residual)
+        v = v / np.linalg.norm(v)
+    return best
+
+
+def pilot_direction(
+    centred: np.ndarray, A: np.ndarray, y: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The unit v of the best of several local fits of y on a function of centred @ A @ v.
+
+    Least squares finds a monotone link, and the extreme principal Hessian directions
+    (Li 1992) a symmetric one. The sign makes the link's linear trend rise.
+    """
+    rows = rng.choice(len(y), min(len(y), ROWS), replace=False)
+    Z, y = centred[rows] @ A, y[rows] - np.median(y[rows])
+    y = np.clip(y, *np.quantile(y, [0.01, 0.99]))
+    y = (y - y.mean()) / (y.std() or 1.0)
+    linear = Z.T @ y / len(y)
+    hessian = np.linalg.eigh(Z.T @ ((y - Z @ linear)[:, None] * Z))[1]
+    guesses = [v / np.linalg.norm(v) for v in (linear, *hessian.T[[0, -1]]) if v.any()]
+    best = min((_refine(Z, y, v) for v in guesses), key=lambda fit: fit[0])[1]
+    return best if best @ linear >= 0 else -best

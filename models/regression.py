@@ -1,0 +1,188 @@
+"""What the two builders share: the spec, the priors, the groups and the likelihood."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from bnpreg.models.constants import recording, resolve
+from bnpreg.models.effects import by_response, dp_effects, normal_effects
+from bnpreg.models.noise import dp_normal, normal, rough_latent, tie_floor
+from bnpreg.models.parameters import Parameter, decode_prior, encode_prior, parameter
+from bnpreg.models.table import Schema, read_table
+from bnpreg.models.variance_function import variance_function
+
+LOG_LINK = ("poisson", "negative_binomial")
+CHOICES = {
+    "noise": ("dp", "dp_skew", "normal"),
+    "effects": ("dp", "normal"),
+    "cutpoints": ("learn", "fixed"),
+}
+GRAPHS: dict[str, Callable[["Parts"], None]] = {}
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that defines a builder's model beside its table. `options` and `priors` are JSON-safe."""
+
+    builder: str
+    schema: Schema
+    options: dict[str, Any]
+    priors: dict[str, Any]
+    constants: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def build(self, table: pd.DataFrame) -> "Regression":
+        """The model of a clean table. Constants that the spec lacks come from the table."""
+        with Regression() as model, recording(self.constants) as constants:
+            parts = Parts(self, table)
+            GRAPHS[self.builder](parts)
+        if unknown := sorted(set(self.priors) - set(parts.offered)):
+            raise ValueError(f"priors has {unknown}; this model takes {', '.join(parts.offered)}.")
+        model.spec, model.table = replace(self, constants=constants), table
+        return model
+
+    def refit(self, table: pd.DataFrame) -> "Regression":
+        """The same model for other rows, with scaling, knots and priors from those rows alone."""
+        old = self.schema
+        schema, table = read_table(
+            table,
+            list(old.responses),
+            [covariate.name for covariate in old.covariates],
+            group=[grouping.name for grouping in old.groups] or None,
+            outcome=old.outcome,
+            censored=old.censored if np.isfinite(old.censored).any() else None,
+            exposure=old.exposure,
+        )
+        return Spec(self.builder, schema, self.options, self.priors).build(table)
+
+
+class Regression(pm.Model):
+    """A builder's model: a `pm.Model` that keeps its spec and its clean table."""
+
+    spec: Spec
+    table: pd.DataFrame
+
+
+def specify(
+    builder: str, schema: Schema, priors: Mapping[str, Parameter] | None, **options: Any
+) -> Spec:
+    """Check the options that both builders take, and put all of them in plain types."""
+    if schema.outcome in (*LOG_LINK, "binary"):
+        if options["noise"] not in (None, "normal") or options["heteroscedastic"]:
+            wrong = "heteroscedastic=True" if options["heteroscedastic"] else "DP noise"
+            raise ValueError(
+                f"outcome={schema.outcome!r} fixes the variance, so {wrong} has no meaning. "
+                "Leave noise and heteroscedastic at their defaults."
+            )
+        options["noise"] = "normal"
+    two_classes = len(schema.levels) == 2
+    options["noise"] = options["noise"] or (
+        "normal" if two_classes or builder == "surface" else "dp"
+    )
+    for name, choices in CHOICES.items():
+        if options[name] not in choices:
+            raise ValueError(f"{name}={options[name]!r} is unknown; choose from {choices}.")
+    plain = {name: np.asarray(value).tolist() for name, value in options.items()}
+    stored = {name: encode_prior(name, prior) for name, prior in (priors or {}).items()}
+    return Spec(builder, schema, plain, stored)
+
+
+def group_name(position: int) -> str:
+    """The variables' prefix for a grouping column, whose own name may be any text."""
+    return f"group{position + 1}" if position else "group"
+
+
+class Parts:
+    """A table's data inside the model being built, and the blocks that either mean can join."""
+
+    def __init__(self, spec: Spec, table: pd.DataFrame) -> None:
+        self.schema, self.options, self.table = spec.schema, spec.options, table
+        self._priors, self.offered = spec.priors, dict[str, None]()
+        schema, model = self.schema, pm.modelcontext(None)
+        self.design, self.y = schema.design(table), schema.response(table)
+        model.add_coord("covariate", list(map(str, schema.features)))
+        model.add_coord("response", list(map(str, schema.responses)))
+        self.x = pm.Data("x", self.design, dims=("row", "covariate"))
+        if schema.outcome in LOG_LINK:
+            self.rough = np.log(self.y + 0.5) - schema.log_exposure(table)
+        else:
+            self.rough = rough_latent(self.y, schema.outcome, self.options["cutpoints"])
+        units = resolve("units", lambda: (self.rough.mean(0), self.rough.std(0)))
+        self.centre, self.scale = units[0], np.asarray(units[1])
+
+    def priors(self, block: str, *names: str) -> dict[str, Parameter]:
+        """The user's priors for a block's arguments, each stored under its variable's name."""
+        keys = {name: f"{block}_{name}".lstrip("_") for name in names}
+        self.offered |= dict.fromkeys(keys.values())
+        return {n: decode_prior(self._priors[k]) for n, k in keys.items() if k in self._priors}
+
+    def _effects(self, name: str, codes: TensorVariable, scale: float, dim: str) -> TensorVariable:
+        if self.options["effects"] == "normal":
+            return normal_effects(name, codes, scale=scale, dims=dim, **self.priors(name, "sd"))
+        priors, atoms = self.priors(name, "sd", "concentration"), self.options["effect_atoms"]
+        return dp_effects(name, codes, scale=scale, dims=dim, atoms=atoms, **priors)
+
+    def group_effects(self) -> list[TensorVariable]:
+        terms = []
+        for position, grouping in enumerate(self.schema.groups):
+            name = group_name(position)
+            pm.modelcontext(None).add_coord(dim := f"{name}_level", grouping.levels)
+            codes = pm.Data(
+                f"{name}_code", self.schema.codes(self.table, grouping.name)[0], dims="row"
+            )
+            if self.y.ndim == 1:
+                terms.append(self._effects(name, codes, float(self.scale), dim))
+            else:
+                scales = enumerate(self.scale, start=1)
+                terms.append(
+                    by_response([self._effects(f"{name}_{j}", codes, s, dim) for j, s in scales])
+                )
+        return terms
+
+    def observe(self, mean: TensorVariable, varies_with: Any, variance: Parameter = None) -> None:
+        """Add the group effects to `mean`, and the likelihood. The variance may depend on `varies_with`."""
+        schema, options = self.schema, self.options
+        mean = sum(self.group_effects(), start=mean)
+        dims = ("row", "response")[: self.y.ndim]
+        observed = pm.Data("y_observed", self.y, dims=dims)
+        if schema.outcome in LOG_LINK:
+            return self._observe_counts(mean, observed)
+
+        keywords = {"outcome": schema.outcome, "cutpoints": options["cutpoints"], "dims": dims}
+        if np.isfinite(schema.censored).any():
+            keywords["censored"] = schema.censored
+        if schema.outcome == "ordinal":
+            keywords |= {"classes": len(schema.levels), **self.priors("y", "gaps")}
+        if options["heteroscedastic"]:
+            priors = self.priors("log_variance", "sd")
+            keywords["log_variance"] = variance_function("log_variance", varies_with, **priors)
+        if options["noise"] == "normal":
+            if variance is None and len(schema.levels) != 2:
+                variance = self.priors("y", "variance").get("variance")
+            normal("y", mean, observed=observed, variance=variance, **keywords)
+            return None
+        skew = options["noise"] == "dp_skew"
+        keywords |= self.priors("y", "concentration", "shape", "rate", "floor", *["spread"] * skew)
+        if schema.outcome == "continuous" and self.y.ndim == 1 and "floor" not in keywords:
+            exact = self.y[(self.y > schema.censored[0]) & (self.y < schema.censored[1])]
+            resolve("y_floor", lambda: tie_floor(f"column {schema.responses[0]!r}", exact))
+        atoms = options["noise_atoms"]
+        dp_normal(
+            "y", mean, observed=observed, skew=skew, atoms=atoms, variance=variance, **keywords
+        )
+        return None
+
+    def _observe_counts(self, mean: TensorVariable, observed: TensorVariable) -> None:
+        if self.schema.exposure is not None:
+            mean += pm.Data("log_exposure", self.schema.log_exposure(self.table), dims="row")
+        if self.schema.outcome == "poisson":
+            pm.Poisson("y", pt.exp(mean), observed=observed, dims="row")
+            return
+        given = self.priors("y", "dispersion").get("dispersion")
+        alpha = parameter("y_dispersion", given, lambda: pm.LogNormal.dist(np.log(3), 1.5))
+        pm.NegativeBinomial("y", mu=pt.exp(mean), alpha=alpha, observed=observed, dims="row")

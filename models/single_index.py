@@ -1,0 +1,113 @@
+"""Karabatsos's single-index model: y = g(x'omega) + group effect + noise."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bnpreg.models.constants import resolve, shared
+from bnpreg.models.distributions import VonMisesFisher
+from bnpreg.models.effects import EFFECT_ATOMS
+from bnpreg.models.limits import check_coefficients
+from bnpreg.models.noise import NOISE_ATOMS
+from bnpreg.models.parameters import Parameter, parameter
+from bnpreg.models.pilot import index_metric, pilot_direction, whitener
+from bnpreg.models.regression import GRAPHS, Parts, Regression, specify
+from bnpreg.models.spline import check_count, free_knot_spline, index, spread_knots
+from bnpreg.models.table import read_table
+
+
+def _graph(parts: Parts) -> None:
+    options, p = parts.options, parts.design.shape[1]
+    check_coefficients(p, "The index", "Use fewer covariates.")
+    pilot = resolve("pilot", lambda: _pilot(parts))
+    axis, reach = pilot[:-1], pilot[-1]
+
+    prior = parts.priors("", "direction").get("direction")
+    mu = shared(np.full(p, p**-0.5))
+    direction = parameter(
+        "direction", prior, lambda: VonMisesFisher.dist(mu, 1.0), ("covariate",), positive=False
+    )
+    # (direction, g) and (-direction, g mirrored) fit alike; omega is the one on the pilot's side.
+    sign = pt.where(direction @ shared(axis) < 0, -1.0, 1.0)
+    pm.Deterministic("omega", sign * direction, dims="covariate")
+
+    u = index(parts.x, direction)
+    fixed = options["placement"] == "fixed"
+    link = free_knot_spline(
+        "link",
+        u,
+        knots=spread_knots(options["knots"], -reach, reach) if fixed else options["knots"],
+        degree=options["degree"],
+        placement=options["placement"],
+        centre=float(parts.centre),
+        scale=float(parts.scale),
+        **parts.priors("link", "inclusion", "slab", "polynomial"),
+    )
+    parts.observe(link, varies_with=u)
+
+
+def _pilot(parts: Parts) -> np.ndarray:
+    """The axis that signs omega, followed by the pilot index's largest size."""
+    metric = index_metric(parts.design)
+    A = whitener(metric)
+    weights = A @ pilot_direction(parts.design, A, parts.rough, np.random.default_rng(0))
+    return np.append(metric @ weights, max(np.abs(parts.design @ weights).max(), 1.0))
+
+
+GRAPHS["single_index"] = _graph
+
+
+def single_index(
+    data: Any,
+    y: Any,
+    x: Any,
+    *,
+    group: Any = None,
+    knots: int = 50,
+    degree: int = 1,
+    placement: str = "fixed",
+    outcome: str = "continuous",
+    censored: tuple[float | None, float | None] | None = None,
+    exposure: Any = None,
+    cutpoints: str = "learn",
+    noise: str | None = None,
+    heteroscedastic: bool = False,
+    effects: str = "dp",
+    noise_atoms: int = NOISE_ATOMS,
+    effect_atoms: int = EFFECT_ATOMS,
+    priors: Mapping[str, Parameter] | None = None,
+    missing: str = "error",
+) -> Regression:
+    """The single-index model of column `y` on columns `x`, as a PyMC model.
+
+    `posterior["omega"]` is the unit vector of weights on the standardised covariates. The link is
+    a spline of `degree` 1 to 3 over `knots` candidates, whose `placement` is "fixed" or the
+    paper's moving "percentiles". `group` names one or more columns with random `effects`, "dp" or
+    "normal". `noise` is "dp" (the default), "dp_skew" or "normal". `outcome` is "continuous",
+    "binary", "ordinal", "count", "poisson" or "negative_binomial". `priors` maps a variable's name
+    to a number or a `.dist()`. `missing="drop"` drops incomplete rows.
+    """
+    schema, table = read_table(
+        data, y, x, group=group, outcome=outcome, censored=censored, exposure=exposure,
+        missing=missing,
+    )  # fmt: skip
+    if len(schema.responses) > 1:
+        raise ValueError("single_index takes one response. Fit each alone, or use surface.")
+    spec = specify(
+        "single_index",
+        schema,
+        priors,
+        knots=check_count("knots", knots, 1),
+        degree=degree,
+        placement=placement,
+        cutpoints=cutpoints,
+        noise=noise,
+        heteroscedastic=heteroscedastic,
+        effects=effects,
+        noise_atoms=noise_atoms,
+        effect_atoms=effect_atoms,
+    )
+    return spec.build(table)

@@ -1,0 +1,168 @@
+"""The standardised index and its spike-and-slab spline."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.compile.builders import SymbolicOp
+from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorVariable
+
+from bnpreg.models.constants import as_data, evaluate, floats, is_random, resolve, shared, units
+from bnpreg.models.limits import check_coefficients
+from bnpreg.models.parameters import Parameter, coordinate, ours, parameter
+from bnpreg.models.pilot import index_metric
+
+INCLUSION = 0.25
+
+
+class Index(SymbolicOp):
+    inline = True
+
+    def build_inner_graph(self, *inputs: Any) -> list[Variable]:
+        x, omega, centre, metric = inputs
+        return [(x @ omega - centre @ omega) / pt.sqrt(omega @ metric @ omega)]
+
+
+class Percentiles(SymbolicOp):
+    """The values of the training index at the given ranks."""
+
+    inline = True
+
+    def build_inner_graph(self, *inputs: Any) -> list[Variable]:
+        u, ranks = inputs
+        below = pt.floor(ranks).astype("int64")
+        ordered = u[pt.argsort(u)]
+        return [ordered[below] + (ranks - below) * (ordered[below + 1] - ordered[below])]
+
+
+class Spline(SymbolicOp):
+    """Powers of u up to the degree q, plus (u - t)^(q-1) |u - t| for each included knot t."""
+
+    __props__ = ("degree",)
+    inline = True
+    degree: int
+
+    def build_inner_graph(self, *inputs: Any) -> list[Variable]:
+        u, knots, included, coefficients, polynomial = inputs
+        gap = u[:, None] - knots
+        basis, trend = abs(gap), polynomial[0] + polynomial[1] * u
+        for power in range(2, self.degree + 1):
+            basis, trend = basis * gap, trend + polynomial[power] * u**power
+        return [trend + basis @ (included * coefficients)]
+
+
+def index(x: Any, omega: TensorVariable) -> TensorVariable:
+    """The index x'omega, centred and divided by its sd over the training rows.
+
+    `x` is a rows-by-covariates array, or `pm.Data` if you want to predict with `pm.set_data`.
+    """
+    name = omega.name or "index"
+    x = as_data(f"{name}_x", x, ndim=(2,))
+    values = evaluate(x)
+    check_coefficients(values.shape[1], name, "Use fewer covariates.")
+    if constant := np.flatnonzero(np.ptp(values, axis=0) == 0).tolist():
+        raise ValueError(f"Columns {constant} of x are constant; remove them from the index.")
+    centre = resolve(f"{name}_centre", lambda: values.mean(0))
+    metric = resolve(f"{name}_metric", lambda: index_metric(values - centre))
+    return Index()(x, omega, shared(centre), shared(metric))
+
+
+def spread_knots(count: int, low: float, high: float) -> np.ndarray:
+    """Candidates evenly spaced in asinh(u): dense among the data, yet reaching the tails."""
+    return np.sinh(np.linspace(np.arcsinh(low), np.arcsinh(high), count + 2)[1:-1])
+
+
+def _fixed_knots(u: TensorVariable, count: int) -> np.ndarray:
+    if u.owner and isinstance(u.owner.op, Index):
+        x, _, centre, metric = u.owner.inputs
+        reach = np.abs((evaluate(x) - evaluate(centre)) / np.diag(evaluate(metric)) ** 0.5).max()
+        return spread_knots(count, -reach, reach)
+    values = np.array([-3, 3]) if is_random(u) else evaluate(u)
+    return spread_knots(count, values.min(), values.max())
+
+
+def _moving_knots(name: str, u: TensorVariable, count: int) -> TensorVariable:
+    if not (u.owner and isinstance(u.owner.op, Index)):
+        raise ValueError(f"{name}: placement='percentiles' needs an index from bnpreg.index.")
+    x, *rest = u.owner.inputs
+    training = resolve(f"{name}_training_x", lambda: evaluate(x))
+    ranks = (len(training) - 1) * np.arange(1, count + 1) / (count + 1)
+    return Percentiles()(Index()(shared(training), *rest), shared(ranks))
+
+
+def free_knot_spline(
+    name: str,
+    u: Any,
+    *,
+    knots: Any = 50,
+    degree: int = 1,
+    placement: str = "fixed",
+    inclusion: Parameter = None,
+    slab: Parameter = None,
+    polynomial: Parameter = None,
+    centre: float | None = None,
+    scale: float | None = None,
+) -> TensorVariable:
+    """A spline of `u`, an index or a covariate, whose knots are switched on and off.
+
+    `knots` is the number of candidates, or their positions on the standardised scale.
+    `placement="percentiles"` moves them with the index. Each is included with probability
+    `inclusion` and has a Normal(0, `slab`) coefficient. `polynomial` is the prior of the
+    intercept and the powers of u. `centre` and `scale` are the outcome's mean and spread, which
+    set the default priors.
+    """
+    if degree not in (1, 2, 3):
+        raise ValueError(f"degree={degree!r} is not available; choose 1, 2 or 3.")
+    if placement not in ("fixed", "percentiles"):
+        raise ValueError(f"placement={placement!r} is unknown; choose 'fixed' or 'percentiles'.")
+    count = check_count("knots", np.size(knots) if np.ndim(knots) else knots, 1)
+    check_coefficients(count, name, "Lower knots.")
+    u = as_data(f"{name}_x", u, ndim=(1,))
+    if not is_random(u):
+        mean, sd = resolve(f"{name}_scaling", lambda: (evaluate(u).mean(), evaluate(u).std()))
+        if sd == 0:
+            raise ValueError(f"The covariate of {name} is constant; remove the term.")
+        u = (u - shared(mean)) / shared(sd)
+    if placement == "percentiles":
+        positions = _moving_knots(name, u, count)
+    elif np.ndim(knots):
+        positions = shared(np.sort(np.asarray_chkfinite(knots)))
+    else:
+        positions = shared(resolve(f"{name}_knots", lambda: _fixed_knots(u, count)))
+
+    knot, power = coordinate(f"{name}_knot", count), coordinate(f"{name}_power", degree + 1)
+    unit, is_intercept = units(centre, scale), floats(np.arange(degree + 1) == 0)
+    trend = parameter(
+        f"{name}_polynomial",
+        polynomial,
+        lambda: pm.Normal.dist(
+            unit[0] * is_intercept, pt.where(is_intercept, unit[2], 2 * unit[1])
+        ),
+        (power,),
+        positive=False,
+    )
+    sd = parameter(f"{name}_slab", slab, lambda: pm.LogNormal.dist(pt.log(0.2 * unit[1]), 1.5))
+    included = inclusion_indicators(name, inclusion, INCLUSION, knot)
+    coefficients = ours(pm.Normal(f"{name}_coefficients", 0, sd, dims=knot))
+    return Spline(degree=degree)(u, positions, included, coefficients, trend)
+
+
+def inclusion_indicators(name: str, inclusion: Parameter, default: Any, dim: str) -> TensorVariable:
+    """Which knots are in the model. With `inclusion=1` all are, and nothing is sampled."""
+    inclusion = default if inclusion is None else inclusion
+    if not isinstance(inclusion, Variable):
+        if np.any(np.asarray(inclusion) > 1):
+            raise ValueError(f"{name}_inclusion={inclusion} is a probability; keep it in (0, 1].")
+        if np.all(np.asarray(inclusion) == 1):
+            return pt.constant(np.ones(len(pm.modelcontext(None).coords[dim]), dtype="int64"))
+    dims = (dim,) if getattr(inclusion, "ndim", np.ndim(0)) or isinstance(inclusion, list) else ()
+    chance = parameter(f"{name}_inclusion", inclusion, lambda: floats(default), dims)
+    return ours(pm.Bernoulli(f"{name}_included", chance, dims=dim))
+
+
+def check_count(name: str, count: Any, least: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < least:
+        raise ValueError(f"{name}={count!r} must be a whole number, {least} or more.")
+    return int(count)

@@ -1,0 +1,165 @@
+"""Li and Villani's surface model: Y = linear + thin-plate surface + additive + noise."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bnpreg.models.constants import evaluate, floats, resolve, shared
+from bnpreg.models.distributions import InverseWishart
+from bnpreg.models.effects import EFFECT_ATOMS
+from bnpreg.models.knot_centres import additive_centres, kmeans
+from bnpreg.models.noise import NOISE_ATOMS, response_covariance
+from bnpreg.models.parameters import Parameter, coordinate
+from bnpreg.models.regression import GRAPHS, LOG_LINK, Parts, Regression, specify
+from bnpreg.models.table import read_table
+from bnpreg.models.thin_plate import design, knot_counts, thin_plate
+
+AUTHORS_DF = 10
+PRIORS = (
+    *("linear_shrinkage", "surface_shrinkage", "additive_shrinkage"),
+    *("lengths", "inclusion", "knot_covariance", "prior_mean"),
+)
+
+
+def _graph(parts: Parts) -> None:
+    options, schema = parts.options, parts.schema
+    smooth = np.flatnonzero(schema.numeric)
+    centre, sd = np.array(schema.centre)[smooth], np.array(schema.scale)[smooth]
+    keywords = {name: options[name] for name in ("surface_knots", "additive_knots", "gram_prior")}
+    keywords["inclusion"] = 0.5 if options["select_knots"] else None
+    if options["authors_priors"]:
+        keywords |= _authors_priors(parts, smooth)
+    keywords |= parts.priors("mean", *PRIORS)
+
+    # Sigma scales the coefficients' prior too, wherever the noise has a Sigma of its own.
+    variance, several = keywords.pop("variance", None), parts.y.ndim == 2
+    free = schema.outcome not in LOG_LINK and len(schema.levels) != 2
+    if several or (free and options["noise"] == "normal"):
+        given = parts.priors("y", "variance").get("variance", variance)
+        dims = "response", coordinate("other_response", list(map(str, schema.responses)))
+        variance = response_covariance("y_variance", given, parts.scale, dims)
+    else:
+        variance = None
+
+    scales = options["scales"]
+    if not isinstance(scales, str) and np.shape(scales) == sd.shape:
+        scales = np.array(scales) / sd
+    mean = thin_plate(
+        "mean",
+        parts.x,
+        variance=variance,
+        free_knots=options["free_knots"],
+        scales=scales,
+        smooth=list(smooth),
+        centre=parts.centre if several else float(parts.centre),
+        scale=None if several else float(parts.scale),
+        labels=list(map(str, schema.features)),
+        dims="response",
+        **keywords,
+    )
+    _locations(centre, sd)
+    parts.observe(mean, varies_with=parts.x, variance=variance)
+
+
+def _locations(centre: np.ndarray, sd: np.ndarray) -> None:
+    """The free knots in the covariates' own units."""
+    model = pm.modelcontext(None)
+    for part, along in (("surface", np.s_[None, :]), ("additive", np.s_[:, None])):
+        if (name := f"mean_{part}_knots") in model.named_vars:
+            locations = shared(centre)[along] + shared(sd)[along] * model[name]
+            pm.Deterministic(f"{part}_locations", locations, dims=model.named_vars_to_dims[name])
+
+
+def _authors_priors(parts: Parts, smooth: np.ndarray) -> dict[str, Any]:
+    """The priors of the examples that come with the authors' program."""
+    z, options = parts.design, parts.options
+    bent, rows = z[:, smooth], resolve("rows", lambda: len(z))
+    counts = knot_counts("mean", bent.shape, options["surface_knots"], options["additive_knots"])
+
+    def residual_covariance() -> np.ndarray:
+        knots = floats(kmeans(bent, counts[0])), floats(additive_centres(bent, counts[1]))
+        X = evaluate(design(floats(z), smooth, *knots, np.ones(len(smooth))))
+        residual = parts.rough - X @ np.linalg.lstsq(X, parts.rough)[0]
+        return np.cov(residual.T) + 1e-6 * parts.scale**2 * (
+            np.eye(*parts.scale.shape or [1]).squeeze()
+        )
+
+    scatter = shared(AUTHORS_DF * resolve("least_squares_covariance", residual_covariance))
+    median = rows / 2 / np.sqrt(2)  # of a log-normal with mean and sd rows / 2
+    shrinkage = pm.LogNormal.dist(shared(np.log(median)), np.sqrt(np.log(2)))
+    ridge = 1e-6 * np.eye(len(smooth))
+    return {
+        "variance": InverseWishart.dist(max(AUTHORS_DF, parts.scale.size + 2), scatter)
+        if scatter.ndim
+        else pm.InverseGamma.dist(AUTHORS_DF / 2, scatter / 2),
+        "gram_prior": options["gram_prior"] or ["linear"],
+        "linear_shrinkage": float(median),
+        "surface_shrinkage": shrinkage,
+        "additive_shrinkage": shrinkage,
+        "knot_covariance": resolve(
+            "knot_covariance", lambda: np.linalg.inv(bent.T @ bent / rows + ridge)
+        ),
+    }
+
+
+GRAPHS["surface"] = _graph
+
+
+def surface(
+    data: Any,
+    y: Any,
+    x: Any,
+    *,
+    surface_knots: int | None = None,
+    additive_knots: int | None = None,
+    free_knots: bool = True,
+    select_knots: bool = False,
+    scales: Any = None,
+    gram_prior: Collection[str] = (),
+    authors_priors: bool = False,
+    group: Any = None,
+    outcome: str = "continuous",
+    censored: tuple[float | None, float | None] | None = None,
+    exposure: Any = None,
+    cutpoints: str = "learn",
+    noise: str | None = None,
+    heteroscedastic: bool = False,
+    effects: str = "dp",
+    noise_atoms: int = NOISE_ATOMS,
+    effect_atoms: int = EFFECT_ATOMS,
+    priors: Mapping[str, Parameter] | None = None,
+    missing: str = "error",
+) -> Regression:
+    """The surface model of one or several columns `y` on columns `x`, as a PyMC model.
+
+    `additive_knots` counts per numeric covariate; both counts default from the size of the data,
+    and either may be 0. `select_knots` switches knots on and off. `scales` is the length of each
+    numeric covariate in the thin-plate distance: "learn" (the default), "sd" (the default with
+    `authors_priors`) or numbers in the data's units. The components in `gram_prior` have P = X'X.
+    `noise` defaults to "normal". The other options are those of `single_index`.
+    """
+    schema, table = read_table(
+        data, y, x, group=group, outcome=outcome, censored=censored, exposure=exposure,
+        missing=missing,
+    )  # fmt: skip
+    spec = specify(
+        "surface",
+        schema,
+        priors,
+        surface_knots=surface_knots,
+        additive_knots=additive_knots,
+        free_knots=free_knots,
+        select_knots=select_knots,
+        scales=("sd" if authors_priors else "learn") if scales is None else scales,
+        gram_prior=[gram_prior] if isinstance(gram_prior, str) else list(gram_prior),
+        authors_priors=authors_priors,
+        cutpoints=cutpoints,
+        noise=noise,
+        heteroscedastic=heteroscedastic,
+        effects=effects,
+        noise_atoms=noise_atoms,
+        effect_atoms=effect_atoms,
+    )
+    return spec.build(table)
