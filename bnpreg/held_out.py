@@ -1,0 +1,162 @@
+"""Fits a model without one fold's rows, and scores them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from arviz_stats.base import array_stats
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import graph_replace
+from scipy.special import logsumexp
+
+from bnpreg.custom_steps.graph import made_by
+from bnpreg.evaluation import Evaluator, arrays_of, chunks, posterior_of, quantity
+from bnpreg.models.columns import listing
+from bnpreg.models.constants import recording
+from bnpreg.models.outcomes import ContinuousRV
+from bnpreg.models.regression import Spec
+from bnpreg.prediction import log_scores
+
+WATCHED_ROWS = 20
+
+type Build = Callable[[Any], pm.Model]
+
+
+@dataclass(frozen=True)
+class Score:
+    """The held-out rows' scores and predictive means, and what was changed to fit the fold."""
+
+    pointwise: np.ndarray
+    joint: float
+    expected: np.ndarray
+    draws: int
+    r_hat: float
+    notes: tuple[str, ...] = ()
+
+
+def _sample(model: pm.Model, options: dict[str, Any]) -> xr.DataTree:
+    options = {"quiet": True, "compute_convergence_checks": False} | options
+    if options.get("step") is not None:
+        options["step"] = options["step"](model)
+    return pm.sample(model=model, cores=1, **options)
+
+
+def _largest_r_hat(values: np.ndarray) -> float:
+    """Over the first few quantities in an array that leads with chain and draw."""
+    watched = values.reshape(*values.shape[:2], -1)[..., :WATCHED_ROWS]
+    if len(watched) == 1:
+        return np.nan
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(array_stats.rhat(watched, chain_axis=0, draw_axis=1).max())
+
+
+def _learnable(
+    spec: Spec, train: pd.DataFrame, test: pd.DataFrame
+) -> tuple[Spec, pd.DataFrame, tuple[str, ...]]:
+    """The spec and the test rows without what the training rows say nothing about."""
+    kept, notes, test = [], [], test.copy()
+    for covariate in spec.schema.covariates:
+        name, seen = covariate.name, train[covariate.name].unique()
+        if len(seen) == 1:
+            notes.append(f"{name!r} is constant in the training rows, and was left out")
+            continue
+        kept.append(covariate)
+        if covariate.levels and (unseen := ~test[name].isin(seen)).any():
+            commonest = train[name].mode().tolist()[0]
+            labels = listing(test[name][unseen].unique().tolist())
+            notes.append(f"no training row has {labels} in {name!r}, scored as {commonest!r}")
+            test[name] = test[name].mask(unseen.to_numpy(), commonest)
+
+    options = spec.options
+    if isinstance(options.get("scales"), list):
+        numeric = (c for c in spec.schema.covariates if c.kind == "numeric")
+        scales = zip(numeric, options["scales"], strict=True)
+        options = options | {"scales": [length for c, length in scales if c in kept]}
+    schema = replace(spec.schema, covariates=tuple(kept))
+    return replace(spec, schema=schema, options=options), test, tuple(notes)
+
+
+def score_spec(spec: Spec, table: pd.DataFrame, held: np.ndarray, options: dict[str, Any]) -> Score:
+    """For a builder's model. `held` masks the fold's rows, and `options` go to `pm.sample`."""
+    train = table[~held]
+    spec, test, notes = _learnable(spec, train, table[held])
+    model = spec.refit(train)
+    idata = _sample(model, options)
+    pointwise, joint = log_scores(model, idata, test)
+    posterior, means, r_hats = posterior_of(model, idata), [], []
+    for _, [expected] in chunks(model, posterior, model.spec.schema.clean(test), ["expected"]):
+        means.append(expected.mean((0, 1)))
+        r_hats.append(_largest_r_hat(expected))
+    draws = posterior.sizes["chain"] * posterior.sizes["draw"]
+    return Score(pointwise, joint, np.concatenate(means), draws, max(r_hats), notes)
+
+
+def _built(build: Build, data: Any, rows: np.ndarray) -> pm.Model:
+    model = build(data.iloc[rows].copy() if isinstance(data, pd.DataFrame) else data[rows])
+    if not isinstance(model, pm.Model):
+        raise TypeError(f"The function returned {type(model).__name__}; return the pm.Model.")
+    return model
+
+
+def _likelihood(model: pm.Model, var_name: str | None, rows: int) -> tuple[Variable, Variable]:
+    """The graphs of each row's log density, and of something whose mean is the row's."""
+    observed = [rv for rv in model.observed_RVs if var_name in (None, rv.name)]
+    if len(observed) != 1:
+        names = [rv.name for rv in model.observed_RVs]
+        raise ValueError(f"The model observes {names}. Choose one to score with var_name=.")
+    [rv] = observed
+    shape = model.rvs_to_values[rv].eval(mode="FAST_COMPILE").shape
+    if shape[:1] != (rows,):
+        raise ValueError(
+            f"{rv.name} has shape {shape} for a table of {rows:,} rows. Observe one value for "
+            "each row of the table that the function is given, and drop any rows beforehand."
+        )
+    density = quantity(model, rv, "log_density")
+    mean = quantity(model, rv, "expected" if made_by(rv, ContinuousRV) else "predicted")
+    others = {other: model.rvs_to_values[other] for other in model.observed_RVs if other is not rv}
+    return graph_replace([density.sum(tuple(range(1, density.ndim))), mean], others, strict=False)
+
+
+def _refuse_new_shapes(fitted: pm.Model, extended: pm.Model) -> None:
+    before, after = fitted.eval_rv_shapes(), extended.eval_rv_shapes()
+    if changed := [rv.name for rv in extended.free_RVs if before.get(rv.name) != after[rv.name]]:
+        raise ValueError(
+            f"The shapes of {changed} change when the held-out rows are added, as with an unseen "
+            "group or a variable for each row. Take the groups' coords from the whole table, "
+            "outside the function, and sum per-row variables out."
+        )
+
+
+def score_function(
+    build: Build, var_name: str | None, data: Any, held: np.ndarray, options: dict[str, Any]
+) -> Score:
+    """For a hand-written model, which scores new rows by being built with them appended."""
+    train, test = np.flatnonzero(~held), np.flatnonzero(held)
+    with recording() as constants:
+        fitted = _built(build, data, train)
+    with recording(constants):
+        extended = _built(build, data, np.concatenate([train, test]))
+    _refuse_new_shapes(fitted, extended)
+    alone, _ = _likelihood(fitted, var_name, len(train))
+    density, mean = _likelihood(extended, var_name, len(held))
+
+    draws = arrays_of(posterior_of(fitted, _sample(fitted, options)))
+    [before] = Evaluator(fitted, [alone.sum()])({}, draws)
+    evaluator = Evaluator(
+        extended, [density[: len(train)].sum(), density[len(train) :], mean[len(train) :]]
+    )
+    evaluator.seed(np.random.default_rng(options["random_seed"]))
+    after, log_density, expected = evaluator({}, draws)
+    if not np.allclose(before, after, rtol=1e-9):
+        raise ValueError(
+            "The training rows' likelihood changes when the held-out rows are added: the function "
+            "scales, codes or sorts by the rows that it is given. Leave scaling to bnpreg's "
+            "blocks, or fix it and the groups' codes outside the function, and keep the row order."
+        )
+    pointwise = logsumexp(log_density, axis=(0, 1), b=1 / before.size)
+    joint = float(logsumexp(log_density.sum(-1), b=1 / before.size))
+    return Score(pointwise, joint, expected.mean((0, 1)), before.size, _largest_r_hat(before))

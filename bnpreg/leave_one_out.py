@@ -1,0 +1,65 @@
+"""PSIS leave-one-out cross-validation, a chunk of rows at a time."""
+
+import warnings
+
+import arviz_stats as azs
+import numpy as np
+import pymc as pm
+import xarray as xr
+from arviz_stats.utils import ELPDDataLOO
+
+from bnpreg.evaluation import chunks, posterior_of
+from bnpreg.models.regression import Regression
+from bnpreg.provenance import own_posterior
+
+
+def _relative_efficiency(posterior: xr.Dataset) -> float:
+    """ArviZ's choice: the mean ESS per draw over everything in the posterior."""
+    if posterior.sizes["chain"] == 1:
+        return 1.0
+    ess = np.hstack([v.values.ravel() for v in azs.ess(posterior, method="mean").values()])
+    return float(np.nanmean(ess)) / (posterior.sizes["chain"] * posterior.sizes["draw"])
+
+
+def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> ELPDDataLOO:
+    """What `az.loo` gives after `pm.compute_log_likelihood`, ready for `az.compare`.
+
+    A builder's model is scored in chunks, so its result has no `log_weights`, which are rows by
+    draws. For a hand-written model with several likelihoods, `var_name` chooses one.
+    """
+    if not isinstance(model, Regression) or var_name not in (None, "y"):
+        tree = xr.DataTree.from_dict({"posterior": posterior_of(model, idata)})
+        names = None if var_name is None else [var_name]
+        pm.compute_log_likelihood(tree, model=model, var_names=names, progressbar=False)
+        return azs.loo(tree, pointwise=True, var_name=var_name)
+
+    posterior = own_posterior(model, idata)
+    efficiency, rows = _relative_efficiency(posterior), np.arange(len(model.table))
+    elpd, pareto_k, p = (xr.DataArray(np.empty(len(rows)), {"row": rows}, name="y") for _ in "123")
+    for chunk, [values] in chunks(model, posterior, model.table, ["log_density"]):
+        log_likelihood = xr.DataArray(values, dims=("chain", "draw", "row"))
+        elpd[chunk], pareto_k[chunk], p[chunk] = log_likelihood.azstats.loo(
+            sample_dims=["chain", "draw"], r_eff=efficiency
+        )
+
+    draws = posterior.sizes["chain"] * posterior.sizes["draw"]
+    good_k = min(1 - 1 / np.log10(draws), 0.7)
+    if unreliable := int((pareto_k > good_k).sum()):
+        warnings.warn(
+            f"Pareto k is above {good_k:.2f} for {unreliable:,} of {len(rows):,} rows, so their "
+            "scores are unreliable. Use cross_validate, which refits the model.",
+            stacklevel=2,
+        )
+    total, se, parameters, _ = elpd.azstats.loo_summary(p)
+    return ELPDDataLOO(
+        elpd=total,
+        se=se,
+        p=parameters,
+        n_samples=draws,
+        n_data_points=len(rows),
+        scale="log",
+        warning=bool(unreliable),
+        good_k=good_k,
+        elpd_i=elpd,
+        pareto_k=pareto_k,
+    )

@@ -1,0 +1,57 @@
+"""Means and intervals of predictions, a chunk of rows at a time."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bnpreg.evaluation import builder_model, chunks, posterior_of
+from bnpreg.models.regression import Regression
+
+QUANTITIES = ("expected", "predicted")
+STATISTICS = ("mean", "sd", "lower", "upper")
+
+
+def _statistics(draws: np.ndarray, prob: float) -> list[np.ndarray]:
+    # The interval of a class or a count ends on values that it can take.
+    method: Any = "linear" if draws.dtype.kind == "f" else "inverted_cdf"
+    ends = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=(0, 1), method=method)
+    return [draws.mean((0, 1)), draws.std((0, 1)), *ends]
+
+
+def predict_summary(
+    model: Regression,
+    idata: xr.DataTree,
+    data: Any,
+    *,
+    prob: float = 0.9,
+    draws: int | None = None,
+    random_seed: Any = None,
+) -> pd.DataFrame:
+    """A row of summaries of `predict`'s draws for each row of `data`, however many there are.
+
+    The columns are `expected_mean`, `expected_sd`, `expected_lower`, `expected_upper`, and the
+    same for `predicted`; the intervals are equal-tailed and hold `prob`. Binary and ordinal
+    outcomes add `probability[label]` for each class. With several responses, `summary[response]`
+    has those columns.
+    """
+    schema = builder_model(model, "predict_summary").spec.schema
+    if not 0 < prob < 1:
+        raise ValueError(f"prob={prob} must lie between 0 and 1, as 0.9 does for a 90% interval.")
+    table, posterior = schema.clean(data), posterior_of(model, idata, draws)
+    names = [*QUANTITIES, "probability"] if schema.levels else QUANTITIES
+    columns = [f"{quantity}_{statistic}" for quantity in QUANTITIES for statistic in STATISTICS]
+    columns += [f"probability[{level}]" for level in schema.levels]
+
+    summary = np.empty((len(table), len(schema.responses) * len(columns)))
+    for rows, (expected, predicted, *classes) in chunks(
+        model, posterior, table, names, random_seed
+    ):
+        parts = [*_statistics(expected, prob), *_statistics(predicted, prob)]
+        parts += [share for probability in classes for share in probability.mean((0, 1)).T]
+        summary[rows] = np.stack(parts, -1).reshape(summary[rows].shape)
+    if len(schema.responses) == 1:
+        return pd.DataFrame(summary, table.index, columns)
+    by_response = pd.MultiIndex.from_product([list(schema.responses), columns])
+    return pd.DataFrame(summary, table.index, by_response)
