@@ -1,0 +1,199 @@
+"""Every step leaves the joint distribution of parameters and data unchanged."""
+
+import geweke
+import pytest
+from pymc.step_methods.compound import flatten_steps
+from small_models import TWO, index, surface, table
+
+import bnpreg as bnp
+from bnpreg.custom_steps.assignment import DefaultSteps
+from bnpreg.custom_steps.general import MirrorMetropolis
+from bnpreg.custom_steps.inverse_wishart import InverseWishartProposal
+from bnpreg.custom_steps.kernels import direction, spline
+from bnpreg.custom_steps.updaters.covariance import Covariance
+from bnpreg.custom_steps.updaters.effects import DPEffects
+from bnpreg.custom_steps.updaters.working import Likelihood
+
+pytestmark = pytest.mark.usefixtures("interpreted")
+
+BOTH = ["school", "town"]
+COMPONENTS = ["linear", "surface", "additive"]
+FAST = {
+    "index": lambda: index(),
+    "index-dp-groups": lambda: index(noise="dp", group="school", priors={"y_floor": 0.2}),
+    "index-quadratic-skew-hetero": lambda: index(degree=2, noise="dp_skew", heteroscedastic=True),
+    "index-cubic-binary": lambda: index(degree=3, outcome="binary", group=BOTH, effects="normal"),
+    "index-percentiles-hetero": lambda: index(placement="percentiles", heteroscedastic=True),
+    "index-one-covariate-count": lambda: index(x=["a"], outcome="count", noise="dp"),
+    "index-ordinal-skew": lambda: index(outcome="ordinal", noise="dp_skew", group="school"),
+    "index-censored": lambda: index(outcome="censored", noise="dp", heteroscedastic=True),
+    "index-poisson": lambda: index(outcome="poisson", exposure="time", group="school"),
+    "index-negative-binomial": lambda: index(
+        outcome="negative_binomial", group="school", effects="normal"
+    ),
+    # Pair moves on the effects' atoms begin above twenty groups.
+    "index-many-groups": lambda: index(data=table(24, 22), group=BOTH),
+    "surface": lambda: surface(),
+    "surface-two": lambda: surface(y=TWO, select_knots=True),
+    "surface-two-dp-groups": lambda: surface(
+        y=TWO, noise="dp", group="school", heteroscedastic=True, scales="sd"
+    ),
+    "surface-two-gram": lambda: surface(
+        y=TWO, gram_prior=COMPONENTS, select_knots=True, group="school", effects="normal"
+    ),
+    "surface-authors": lambda: surface(authors_priors=True),
+    "surface-censored-skew": lambda: surface(
+        outcome="censored", noise="dp_skew", heteroscedastic=True, scales="sd"
+    ),
+    "surface-ordinal-fixed-knots": lambda: surface(
+        outcome="ordinal", free_knots=False, select_knots=True, scales="sd", heteroscedastic=True
+    ),
+    "surface-poisson": lambda: surface(outcome="poisson", group="school", effects="normal"),
+}
+
+
+def default_steps(model, sweeps=2):
+    return DefaultSteps(model.value_vars, model, sweeps=sweeps)
+
+
+def chains(model):
+    """A surface's step costs several times an index's."""
+    return 250 if model.spec.builder == "surface" else 1000
+
+
+def kinds(step):
+    return {type(part).__name__ for part in flatten_steps(step)}
+
+
+@pytest.mark.parametrize("name", FAST)
+def test_fast_steps(name):
+    model = FAST[name]()
+    step = default_steps(model)
+    assert kinds(step) == {"CollapsedGibbs"}
+    assert set(step.vars) == set(model.value_vars)
+    geweke.check(model, step, chains=chains(model))
+
+
+PAPER = {
+    "index": (
+        lambda: index(noise="dp", group="school", placement="percentiles"),
+        {"AdaptiveVonMisesFisher", "BivariateSlice", "DamienWalkerSlice"},
+    ),
+    "surface": (lambda: surface(scales="sd"), {"NewtonT", "InverseWishartProposal"}),
+    "surface-two": (lambda: surface(y=TWO), {"NewtonT", "InverseWishartProposal"}),
+}
+
+
+@pytest.mark.parametrize("name", PAPER)
+def test_paper_steps(name):
+    build, expected = PAPER[name]
+    model = build()
+    step = bnp.paper_steps(model)
+    assert expected <= kinds(step)
+    assert set(step.vars) == set(model.value_vars)
+    geweke.check(model, step, chains=chains(model), rounds=4)
+
+
+ALONE = {
+    "sphere-hetero": (
+        bnp.AdaptiveVonMisesFisher,
+        {"proposals": 6},
+        lambda: index(noise="dp_skew", heteroscedastic=True, degree=2),
+    ),
+    "sphere-poisson": (
+        bnp.AdaptiveVonMisesFisher,
+        {"proposals": 6},
+        lambda: index(outcome="poisson"),
+    ),
+    "pairs-ordinal": (bnp.BivariateSlice, {"scans": 2}, lambda: index(outcome="ordinal", degree=3)),
+    "variances-skew": (
+        bnp.DamienWalkerSlice,
+        {},
+        lambda: index(outcome="censored", noise="dp_skew", priors={"y_floor": 0.2}),
+    ),
+    "variances-two": (bnp.DamienWalkerSlice, {}, lambda: surface(y=TWO, noise="dp")),
+    "newton-three-steps": (
+        bnp.NewtonT,
+        {"steps": 3},
+        lambda: surface(outcome="binary", select_knots=True, additive_knots=0),
+    ),
+    "newton-gram": (
+        bnp.NewtonT,
+        {},
+        lambda: surface(gram_prior=COMPONENTS, surface_knots=1, additive_knots=0),
+    ),
+    "covariance-dp": (
+        InverseWishartProposal,
+        {},
+        lambda: surface(y=TWO, noise="dp", heteroscedastic=True),
+    ),
+    "mirror": (MirrorMetropolis, {}, lambda: index(degree=2, heteroscedastic=True)),
+}
+
+
+@pytest.mark.parametrize("name", ALONE)
+def test_each_step_alone(name):
+    kind, options, build = ALONE[name]
+    model = build()
+    step = kind(model=model, **options)
+    assert step.vars
+    # A mirror leaves the even powers as they are.
+    every = kind is not MirrorMetropolis
+    geweke.check(model, step, chains=chains(model), rounds=3, every_element=every)
+
+
+def _wrap(monkeypatch, owner, name, wrong):
+    right = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: wrong(right, *arguments))
+
+
+def inflated_precision(monkeypatch):
+    def wrong(right, state, curve, prior, residual, weight, *rest):
+        right(state, curve, prior, residual, 1.5 * weight, *rest)
+
+    _wrap(monkeypatch, spline, "update_spline", wrong)
+    return index()
+
+
+def forgotten_prior(monkeypatch):
+    def wrong(right, state, axis, *rest):
+        return right(state, axis._replace(pull=0 * axis.pull), *rest)
+
+    _wrap(monkeypatch, direction, "update_direction", wrong)
+    return index()
+
+
+def stale_data(monkeypatch):
+    def wrong(right, self, mean):
+        y = self.y
+        right(self, mean)
+        self.y, self.work.latent[:], self.work.residual[:] = y, y, y - mean
+
+    _wrap(monkeypatch, Likelihood, "enter", wrong)
+    return index()
+
+
+def miscounted_rows(monkeypatch):
+    _wrap(monkeypatch, Covariance, "update", lambda right, self, n, S: right(self, n + 1, S))
+    return index()
+
+
+def sorted_sticks(monkeypatch):
+    monkeypatch.setattr(DPEffects, "tidy", lambda self: self.mixture.sticks.sort())
+    return index(group="school")
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [inflated_precision, forgotten_prior, stale_data, miscounted_rows, sorted_sticks],
+)
+def test_the_harness_finds_a_planted_error(plant, monkeypatch):
+    model = plant(monkeypatch)
+    assert geweke.run(model, default_steps(model)).failures
+
+
+def test_the_harness_finds_a_variable_that_never_moves(monkeypatch):
+    monkeypatch.setattr(Covariance, "update", lambda *_: None)
+    model = index()
+    result = geweke.run(model, default_steps(model), chains=50, rounds=2)
+    assert result.stuck == ["y_variance_log__"]
