@@ -11,7 +11,7 @@ from bnpreg.custom_steps.base import Step
 from bnpreg.custom_steps.fast import Truncation
 from bnpreg.custom_steps.graph import made_by, parameters
 from bnpreg.custom_steps.kernels.mixture import rebreak
-from bnpreg.custom_steps.kernels.noise import update_atoms
+from bnpreg.custom_steps.kernels.noise import update_atoms, update_base
 from bnpreg.custom_steps.kernels.paper import damien_walker
 from bnpreg.custom_steps.updaters.conditional import Conditional
 from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
@@ -74,6 +74,7 @@ class DamienWalkerSlice(Step):
             for _ in range(SCANS):
                 moved.append(damien_walker(state, mixture, rows.standard, rows.labels))
                 update_atoms(state, mixture, rows)
+                update_base(state, mixture)
                 rebreak(state, mixture, rows.labels)
             clusters += np.count_nonzero(mixture.counts)
             warning = (not self.tune and truncation.check(self._lengths[1])) or warning

@@ -12,7 +12,6 @@ from bnpreg.custom_steps.updaters.conditional import Conditional
 from bnpreg.custom_steps.updaters.mirror import mirrors
 from bnpreg.custom_steps.values import Values
 
-BALANCE_EVERY = 4
 LAST_WEIGHT = 0.01
 
 
@@ -63,6 +62,8 @@ class CollapsedGibbs(Step):
         self.uses_blas = self.conditional.uses_blas
         values.allowed = set(values.owned)
         self.mirrors, self.truncation = mirrors(values), Truncation(self.conditional)
+        # Updates whose cost is fixed would dominate the sweeps of a small model.
+        self._ration = int(np.clip(1e5 / self.conditional.cost, 1, 4))
         self.pace = Pace(self.conditional, self._lengths[0], self._sweeps)
 
     def start(self) -> None:
@@ -72,9 +73,7 @@ class CollapsedGibbs(Step):
         conditional, sweeps = self.conditional, self.pace.sweeps
         conditional.enter()
         for sweep in range(sweeps):
-            conditional.sweep(sweep == 0)
-            if (sweeps - 1 - sweep) % BALANCE_EVERY == 0:
-                conditional.balance()
+            conditional.sweep(sweep == 0, (sweeps - 1 - sweep) % self._ration == 0)
         if self.tune:
             self.pace.record()
         conditional.finish()

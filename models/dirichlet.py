@@ -61,10 +61,12 @@ class StickLabels(Discrete):
         return pt.where(pt.eq(value, inside), log_weights(flat(sticks))[inside], -np.inf)
 
 
-def stick_breaking(name: str, atoms: int, concentration: Parameter) -> tuple[TensorVariable, str]:
-    """Add a DP's concentration and sticks. Return the sticks and the atoms' dimension."""
+def stick_breaking(
+    name: str, atoms: int, concentration: Parameter, mean: float
+) -> tuple[TensorVariable, str]:
+    """Add a DP's concentration, of this prior `mean`, and its sticks. Return them and the atoms' dim."""
     if not isinstance(atoms, int | np.integer) or atoms < 2:
         raise ValueError(f"{name} has atoms={atoms!r}; a DP needs a whole number, 2 or more.")
-    alpha = parameter(f"{name}_concentration", concentration, lambda: pm.Gamma.dist(2, 2))
+    alpha = parameter(f"{name}_concentration", concentration, lambda: pm.Gamma.dist(2, 2 / mean))
     sticks = pm.Exponential(f"{name}_sticks", alpha, dims=coordinate(f"{name}_stick", atoms - 1))
     return ours(sticks), coordinate(f"{name}_atom", atoms)

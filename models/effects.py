@@ -105,7 +105,7 @@ def dp_effects(
     The DP is truncated at `atoms`. The other arguments are those of `normal_effects`.
     """
     codes, dims = _groups(name, group, dims)
-    sticks, atom = stick_breaking(name, atoms, concentration)
+    sticks, atom = stick_breaking(name, atoms, concentration, 1.0)
     values = ours(pm.Normal(f"{name}_atoms", 0, _sd(name, sd, scale), dims=atom))
     labels = ours(StickLabels(f"{name}_label", sticks, dims=dims))
     return Effects()(codes, pm.Deterministic(f"{name}_effect", AtomOf()(labels, values), dims=dims))

@@ -17,7 +17,7 @@ from bnpreg.models.distributions import InverseWishart
 from bnpreg.models.outcomes import FAR, Latent
 from bnpreg.models.parameters import Parameter, coordinate, ours, parameter
 
-NOISE_ATOMS = 25
+NOISE_ATOMS = 20
 LARGEST_TIE = 0.3
 KINDS = {
     "continuous": outcomes.ContinuousRV,
@@ -236,7 +236,7 @@ def dp_normal(
     if floor < 0:
         raise ValueError(f"floor={floor} is a variance; it cannot be negative.")
 
-    sticks, atom = stick_breaking(name, atoms, concentration)
+    sticks, atom = stick_breaking(name, atoms, concentration, 0.5)
     shape = parameter(f"{name}_shape", shape, lambda: pm.LogNormal.dist(np.log(3), 0.6))
     rate = parameter(
         f"{name}_rate",

@@ -16,7 +16,7 @@ def index_metric(centred: np.ndarray) -> np.ndarray:
 
 def whitener(metric: np.ndarray) -> np.ndarray:
     """A with A' metric A = I: a unit vector v stands for the direction of A v."""
-    return np.linalg.inv(np.linalg.cholesky(metric)).T
+    return np.linalg.inv(np.linalg.cholesky(metric).T)
 
 
 def _fit_link(u: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

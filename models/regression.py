@@ -38,7 +38,7 @@ class Spec:
 
     def build(self, table: pd.DataFrame) -> "Regression":
         """The model of a clean table. Constants that the spec lacks come from the table."""
-        with Regression() as model, recording(self.constants) as constants:
+        with Regression(model=None) as model, recording(self.constants) as constants:
             parts = Parts(self, table)
             GRAPHS[self.builder](parts)
         if unknown := sorted(set(self.priors) - set(parts.offered)):

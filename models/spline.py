@@ -97,7 +97,7 @@ def free_knot_spline(
     u: Any,
     *,
     knots: Any = 50,
-    degree: int = 1,
+    degree: int = 2,
     placement: str = "fixed",
     inclusion: Parameter = None,
     slab: Parameter = None,

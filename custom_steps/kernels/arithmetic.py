@@ -4,37 +4,39 @@ import math
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel
+from bnpreg.custom_steps.kernels.jit import Array, inlined, leaf
 
 LOG2 = math.log(2)
-EXP_SERIES = tuple(1 / math.factorial(k) for k in range(11, -1, -1))
-ATANH_SERIES = tuple(2 / k for k in range(17, 0, -2))
 SQRT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
 BLOCK = 512  # rows at a time, so that a few arrays stay in the first-level cache
 
 
 @inlined
 def exp(x: float) -> float:
-    """exp to 13 digits, for x within +-700 and clipped outside."""
+    """exp to 11 digits, for x within +-700 and clipped outside."""
     x = x if x > -700.0 else -700.0
     x = x if x < 700.0 else 700.0
     k = np.floor(x / LOG2 + 0.5)
-    r, total = x - k * LOG2, 0.0
-    for coefficient in EXP_SERIES:
-        total = total * r + coefficient
-    return total * np.int64((np.int64(np.int32(k)) + 1023) << 52).view(np.float64)
+    r = x - k * LOG2
+    r2 = r * r
+    r4 = r2 * r2  # Estrin's scheme for the series keeps the chain of dependent products short.
+    high = (1 / 24 + r / 120) + r2 * (1 / 720 + r / 5040) + r4 * (1 / 40320 + r / 362880)
+    exponent = np.float64(k + (2.0**52 + 1023)).view(np.int64) << 52
+    return ((1 + r) + r2 * (1 / 2 + r / 6) + r4 * high) * np.int64(exponent).view(np.float64)
 
 
 @inlined
 def log(x: float) -> float:
-    """log to 14 digits, for a positive finite x."""
+    """log to 13 digits, for a positive finite x."""
     bits = np.float64(x).view(np.int64)
     k = (bits - SQRT_HALF_BITS) >> 52
     mantissa = np.int64(bits - (k << 52)).view(np.float64)
-    s, total = (mantissa - 1) / (mantissa + 1), 0.0
-    for coefficient in ATANH_SERIES:
-        total = total * (s * s) + coefficient
-    return total * s + np.int32(k) * LOG2
+    s = (mantissa - 1) / (mantissa + 1)
+    t = s * s
+    t2 = t * t
+    high = (2 / 9 + t * (2 / 11)) + t2 * (2 / 13 + t * (2 / 15))
+    series = (2 + t * (2 / 3)) + t2 * (2 / 5 + t * (2 / 7)) + t2 * t2 * high
+    return series * s + np.int32(k) * LOG2
 
 
 @inlined
@@ -59,7 +61,7 @@ def assign(target: Array, source: Array) -> None:
         target[i] = source[i]
 
 
-@kernel
+@leaf
 def combine(rows: Array, weights: Array, out: Array) -> None:
     """out = weights @ rows."""
     last = len(rows) - 1
@@ -74,7 +76,7 @@ def combine(rows: Array, weights: Array, out: Array) -> None:
                 block[i] += first * a[i] + second * b[i]
 
 
-@kernel
+@leaf
 def cholesky(A: Array, size: int) -> float:
     """Factor A[:size, :size] = L L' in place and return log |L|.
 

@@ -5,28 +5,29 @@ as many sweeps to merge them as there are items. These moves merge and split the
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import BLOCK, add, assign, combine, exp, log
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel
+from bnpreg.custom_steps.kernels.arithmetic import BLOCK, assign, combine, exp, log
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
 from bnpreg.custom_steps.kernels.mixture import Mixture, log_heights
 from bnpreg.custom_steps.kernels.random import accept, exponential, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
 
 TINY = 1e-250
-BINS = 40
+BINS = 32
 
 
-@kernel
+@inlined
 def _density(mix: Mixture, location: float, variance: float, items: Array, out: Array) -> None:
     values, precisions, slope = items[0], items[1], 0.5 / (mix.floor + variance)
-    height = mix.dimension / 2 * math.log(2 * slope)
+    height = mix.dimension / 2 * math.log(2 * slope) if mix.free_variances else 0.0
     for i in range(len(out)):
         out[i] = exp(height - slope * precisions[i] * (values[i] - location) ** 2)
 
 
-@kernel
+@leaf
 def _log_likelihood(densities: Array, multiplicities: Array) -> float:
     """Minus infinity where a density has underflowed, so that no move enters or leaves there."""
     total, lost = 0.0, 0
@@ -36,13 +37,28 @@ def _log_likelihood(densities: Array, multiplicities: Array) -> float:
     return -math.inf if lost else total
 
 
-@kernel
-def _weights(sticks: Array, stretch: float, out: Array) -> None:
+@leaf
+def _weights(sticks: Array, out: Array) -> None:
     rest = 1.0
     for k in range(len(sticks)):
-        out[k] = -rest * math.expm1(-stretch * sticks[k])
-        rest *= exp(-stretch * sticks[k])
+        broken = exp(-sticks[k])
+        out[k] = rest * (1 - broken if sticks[k] > 0.1 else -math.expm1(-sticks[k]))
+        rest *= broken
     out[-1] = rest
+
+
+class Table(NamedTuple):
+    """The items, each atom's weight and density at each, and the mixture's density at each."""
+
+    items: Array
+    weights: Array
+    densities: Array
+    total: Array
+    trial: Array  # scratch, as are the rest
+    first: Array
+    second: Array
+    sticks: Array
+    stretched: Array
 
 
 @inlined
@@ -55,93 +71,118 @@ def _shift_pair(
 
 
 @inlined
-def _log_base(mix: Mixture, location: float, variance: float) -> float:
-    total = -0.5 * (location / mix.spread[VALUE]) ** 2 if mix.free_locations else 0.0
+def _swap(state: Array, mix: Mixture, table: Table, j: int, stick: float) -> None:
+    """Exchange neighbours, which the likelihood cannot see. `stick` is the first one's new stick."""
+    sticks = mix.sticks
+    if 0 < stick < sticks[j] + sticks[j + 1] and accept(state, stick - sticks[j]):
+        sticks[j], sticks[j + 1] = stick, sticks[j] + sticks[j + 1] - stick
+        for values in (mix.locations, mix.variances, table.weights):
+            values[j], values[j + 1] = values[j + 1], values[j]
+        a, b = table.densities[j], table.densities[j + 1]
+        for i in range(len(a)):
+            a[i], b[i] = b[i], a[i]
+
+
+@inlined
+def _move_pair(
+    state: Array, mix: Mixture, table: Table, j: int, broken: float, current: float
+) -> float:
+    """Keep two neighbours' total weight and weighted mean, and perturb their share and their gap."""
+    sticks, weights, locations, variances = mix.sticks, table.weights, mix.locations, mix.variances
+    weight, next_weight, scale = weights[j], weights[j + 1], exp(-3.0 * uniform(state))
+    pair = weight + next_weight
+    share, new = weight / pair, weight / (weight + next_weight * exp(6 * scale * normal(state)))
+    a, b, u, v, ratio = locations[j], locations[j + 1], variances[j], variances[j + 1], 0.0
+    if mix.free_locations:
+        a, b = _shift_pair(locations, j, share, new, scale * mix.spread[VALUE] * normal(state))
+        ratio += (locations[j] ** 2 + locations[j + 1] ** 2 - a**2 - b**2) / (
+            2 * mix.spread[VALUE] ** 2
+        )
     if mix.free_variances:
-        total -= (mix.shape[VALUE] + 1) * math.log(variance) + mix.rate[VALUE] / variance
-    return total
+        u, v = _shift_pair(
+            variances, j, share, new, scale * (share * u + (1 - share) * v) * normal(state)
+        )
+        ratio -= (mix.shape[VALUE] + 1) * math.log(u / variances[j] * (v / variances[j + 1]))
+        ratio -= mix.rate[VALUE] * (1 / u + 1 / v - 1 / variances[j] - 1 / variances[j + 1])
+    both, stick = sticks[j] + sticks[j + 1], -math.log1p(-new * broken)
+    if not (u > 0 and v > 0 and 0 < stick < both and min(new, share, 1 - new, 1 - share) > 1e-9):
+        return current
+    # The sticks' prior is constant along the move; d stick / d logit(share) remains.
+    ratio += stick - sticks[j] + math.log(new * (1 - new) / (share * (1 - share)))
+    total, trial, first, second = table.total, table.trial, table.first, table.second
+    old, next_old = table.densities[j], table.densities[j + 1]
+    _density(mix, a, u, table.items, first)
+    _density(mix, b, v, table.items, second)
+    for i in range(len(total)):
+        others = total[i] - weight * old[i] - next_weight * next_old[i]
+        trial[i] = others + pair * (new * first[i] + (1 - new) * second[i])
+    proposed = _log_likelihood(trial, table.items[2])
+    if not accept(state, proposed - current + ratio):
+        return current
+    sticks[j], sticks[j + 1], weights[j], weights[j + 1] = (
+        stick,
+        both - stick,
+        pair * new,
+        pair * (1 - new),
+    )
+    locations[j], locations[j + 1], variances[j], variances[j + 1] = a, b, u, v
+    for i in range(len(total)):
+        old[i], next_old[i], total[i] = first[i], second[i], trial[i]
+    return proposed
+
+
+@inlined
+def _stretch(state: Array, mix: Mixture, table: Table, current: float) -> float:
+    """Scale the concentration, and inversely all the sticks but the first few."""
+    alpha, kept, step = mix.concentration, int(6 * uniform(state)), 0.7 * normal(state)
+    t, factor = math.log(alpha[VALUE]), math.exp(step)
+    ratio = log_prior(alpha, t + step, alpha[VALUE] * factor) - log_prior(alpha, t, alpha[VALUE])
+    for k in range(len(mix.sticks)):
+        table.sticks[k] = mix.sticks[k] if k < kept else mix.sticks[k] / factor
+        ratio += step - alpha[VALUE] * (factor - 1) * mix.sticks[k] if k < kept else 0.0
+    _weights(table.sticks, table.stretched)
+    combine(table.densities, table.stretched, table.trial)
+    proposed = _log_likelihood(table.trial, table.items[2])
+    if not accept(state, proposed - current + ratio):
+        return current
+    alpha[VALUE] *= factor
+    assign(mix.sticks, table.sticks)
+    assign(table.weights, table.stretched)
+    assign(table.total, table.trial)
+    return proposed
+
+
+@leaf
+def _scan(state: Array, mix: Mixture, table: Table, moves: int) -> None:
+    sticks, weights = mix.sticks, table.weights
+    for k in range(len(weights)):
+        _density(mix, mix.locations[k], mix.variances[k], table.items, table.densities[k])
+    _weights(sticks, weights)
+    combine(table.densities, weights, table.total)
+    current = _log_likelihood(table.total, table.items[2])
+    for _ in range(moves if current > -math.inf else 0):
+        kind = uniform(state)
+        j = int(min(exponential(state) * (1 + 1.5 * mix.concentration[VALUE]), len(sticks)))
+        if kind < 0.1:
+            current = _stretch(state, mix, table, current) if mix.concentration[FREE] else current
+        elif j + 1 < len(sticks) and min(weights[j], weights[j + 1]) > TINY:
+            broken = -math.expm1(-sticks[j] - sticks[j + 1])  # the pair's part of what is left
+            if kind < 0.45:
+                share = weights[j + 1] / (weights[j] + weights[j + 1])
+                _swap(state, mix, table, j, -math.log1p(-share * broken))
+            else:
+                current = _move_pair(state, mix, table, j, broken, current)
 
 
 @kernel
 def move_atoms(state: Array, mix: Mixture, items: Array, moves: int) -> None:
-    """A reversible random scan. `items` has rows of values, precisions and multiplicities.
-
-    A pair move keeps the total weight and the weighted mean of neighbours j and j + 1, and
-    perturbs their share and their gap. A stretch moves the concentration with the sticks.
-    """
-    size, sticks, alpha = len(mix.locations), mix.sticks, mix.concentration
-    table, weights = np.empty((size, items.shape[1])), np.empty(size)
-    for k in range(size):
-        _density(mix, mix.locations[k], mix.variances[k], items, table[k])
-    scratch, stretched = np.empty((4, items.shape[1])), np.empty(size)
-    total, trial, first, second = scratch[0], scratch[1], scratch[2], scratch[3]
-    _weights(sticks, 1.0, weights)
-    combine(table, weights, total)
-    current = _log_likelihood(total, items[2])
-    if current == -math.inf:
-        return
-    for _ in range(moves):
-        if uniform(state) < 0.1:
-            if alpha[FREE]:
-                t, step = math.log(alpha[VALUE]), normal(state) * 0.1 ** uniform(state)
-                _weights(sticks, math.exp(-step), stretched)
-                combine(table, stretched, trial)
-                proposed = _log_likelihood(trial, items[2])
-                prior = log_prior(alpha, t + step, math.exp(t + step)) - log_prior(
-                    alpha, t, alpha[VALUE]
-                )
-                if accept(state, proposed - current + prior):
-                    alpha[VALUE], current = math.exp(t + step), proposed
-                    add(sticks, math.expm1(-step), sticks)
-                    assign(weights, stretched)
-                    assign(total, trial)
-            continue
-        j = int(min(exponential(state) * (1 + 1.5 * alpha[VALUE]), size))
-        if j + 1 >= len(sticks) or not min(weights[j], weights[j + 1]) > 0:
-            continue
-        pair, scale = weights[j] + weights[j + 1], 0.03 ** uniform(state)
-        share = weights[j] / pair
-        new = 1 / (1 + weights[j + 1] / weights[j] * math.exp(4 * scale * normal(state)))
-        a, b, u, v = mix.locations[j], mix.locations[j + 1], mix.variances[j], mix.variances[j + 1]
-        ratio = -_log_base(mix, a, u) - _log_base(mix, b, v)
-        if mix.free_locations:
-            change = 1.5 * scale * mix.spread[VALUE] * normal(state)
-            a, b = _shift_pair(mix.locations, j, share, new, change)
-        if mix.free_variances:
-            change = 1.5 * scale * (share * u + (1 - share) * v) * normal(state)
-            u, v = _shift_pair(mix.variances, j, share, new, change)
-        both = sticks[j] + sticks[j + 1]
-        stick = -math.log1p(new * math.expm1(-both))
-        if not (
-            u > 0
-            and v > 0
-            and 0 < stick < both
-            and min(new, share) > 1e-12
-            and max(new, share) < 1 - 1e-12
-        ):
-            continue
-        # The sticks' prior is constant along the move; d stick / d logit(share) remains.
-        ratio += stick - sticks[j] + math.log(new * (1 - new) / (share * (1 - share)))
-        ratio += _log_base(mix, a, u) + _log_base(mix, b, v)
-        _density(mix, a, u, items, first)
-        _density(mix, b, v, items, second)
-        old, next_old, weight, next_weight = table[j], table[j + 1], weights[j], weights[j + 1]
-        for i in range(len(total)):
-            others = total[i] - weight * old[i] - next_weight * next_old[i]
-            trial[i] = others + pair * (new * first[i] + (1 - new) * second[i])
-        proposed = _log_likelihood(trial, items[2])
-        if accept(state, proposed - current + ratio):
-            sticks[j], sticks[j + 1], current = stick, both - stick, proposed
-            weights[j], weights[j + 1] = pair * new, pair * (1 - new)
-            mix.locations[j], mix.locations[j + 1], mix.variances[j], mix.variances[j + 1] = (
-                a,
-                b,
-                u,
-                v,
-            )
-            assign(old, first)
-            assign(next_old, second)
-            assign(total, trial)
+    """A reversible random scan. `items` has rows of values, precisions and multiplicities."""
+    size = len(mix.locations)
+    rows, atoms = np.empty((size + 4, items.shape[1])), np.empty((3, size))
+    table = Table(
+        items, atoms[0], rows[4:], rows[0], rows[1], rows[2], rows[3], atoms[1][1:], atoms[2]
+    )
+    _scan(state, mix, table, moves)
 
 
 @kernel
@@ -162,7 +203,7 @@ def mixture_log_likelihood(mix: Mixture, values: Array, multiplicities: Array) -
 
 
 @kernel
-def _summarise(values: Array, signed: bool) -> Array:
+def summarise(values: Array, signed: bool) -> Array:
     """Two items for each bin of the values, with the bin's count, mean and variance."""
     scale, moments = 1e-300, np.zeros((BINS, 3))
     for value in values:
@@ -190,29 +231,8 @@ def _summarise(values: Array, signed: bool) -> Array:
 
 
 @kernel
-def move_atoms_on_summary(
-    state: Array, mix: Mixture, values: Array, ones: Array, moves: int
-) -> None:
-    """Run `move_atoms` on a histogram of the values, and correct with the exact likelihood.
-
-    This is a surrogate transition (Liu 2001): any number of moves for two passes over the rows.
-    """
-    items = _summarise(values, mix.free_locations)
-    before = mixture_log_likelihood(mix, values, ones) - mixture_log_likelihood(
+def summary_error(mix: Mixture, values: Array, ones: Array, items: Array) -> float:
+    """The exact log likelihood less that of the summary."""
+    return mixture_log_likelihood(mix, values, ones) - mixture_log_likelihood(
         mix, items[0], items[2]
     )
-    if not math.isfinite(before):
-        return
-    saved, alpha = (
-        (mix.sticks.copy(), mix.locations.copy(), mix.variances.copy()),
-        mix.concentration[VALUE],
-    )
-    move_atoms(state, mix, items, moves)
-    after = mixture_log_likelihood(mix, values, ones) - mixture_log_likelihood(
-        mix, items[0], items[2]
-    )
-    if not accept(state, after - before):
-        assign(mix.sticks, saved[0])
-        assign(mix.locations, saved[1])
-        assign(mix.variances, saved[2])
-        mix.concentration[VALUE] = alpha

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, cholesky, dot
-from bnpreg.custom_steps.kernels.jit import Array, kernel
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.plate import cross, plate_columns
 from bnpreg.custom_steps.kernels.random import accept, choose, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample
@@ -112,7 +112,7 @@ def reduce(system: System, crosses: Array) -> Array:
     return Z
 
 
-@kernel
+@leaf
 def score(system: System, column: int, square: float, Z: Array, L: Array) -> float:
     """The log evidence gained by a reduced column. `L` receives its block of the factor."""
     d, Q = len(Z), system.prior[system.component[column]]
@@ -144,7 +144,7 @@ def append(system: System, values: Array, crosses: Array, on: bool) -> None:
             R[size + i, size + j] = L[j, i] if j >= i else 0.0
 
 
-@kernel
+@leaf
 def log_knot_prior(knots: Knots, k: int, position: Array) -> float:
     total = 0.0
     for row in knots.whitener:
@@ -196,7 +196,7 @@ def move_knot(
     return dot(options[tries], options[tries])
 
 
-@kernel
+@leaf
 def swap_knots(state: Array, knots: Knots, B: Array, included: Array) -> None:
     """Exchange the names of two knots, which only their priors tell apart."""
     count, positions = len(knots.positions), knots.positions
@@ -231,7 +231,7 @@ class Shrinkage(NamedTuple):
         return total
 
 
-@kernel
+@leaf
 def update_shrinkages(state: Array, hypers: Array, rows: float, products: Array) -> None:
     for j in range(len(hypers)):
         if hypers[j, FREE]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, combine, dot, exp
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, normal
 from bnpreg.custom_steps.kernels.spline import Spline, evaluate, locate
 
@@ -40,7 +40,7 @@ class Varying(NamedTuple):
     precision: Array
 
 
-@inlined
+@kernel
 def _apply(matrix: Array, vector: Array) -> Array:
     out = np.empty(len(matrix))
     for j in range(len(matrix)):
@@ -75,7 +75,7 @@ def place(index: Index, spline: Spline, moving: Any, omega: Array, slope: Array)
     evaluate(spline, slope)
 
 
-@kernel
+@leaf
 def _log_likelihood(
     spline: Spline, varying: Any, target: Array, weight: Array, slope: Array
 ) -> float:
@@ -135,9 +135,9 @@ def update_direction(
     index: Index,
     spline: Spline,
     moving: Any,
-    varying: Any,
     residual: Array,
     weight: Array,
+    varying: Any,
     step: float,
     leaps: int,
 ) -> float:

@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.atom_moves import move_atoms
-from bnpreg.custom_steps.kernels.jit import Array, kernel
-from bnpreg.custom_steps.kernels.mixture import Mixture, allocate
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.random import normal
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample
 
@@ -29,7 +27,7 @@ class Spread(NamedTuple):
         return total
 
 
-@kernel
+@leaf
 def draw_effects(state: Array, sd: Array, totals: Array, precisions: Array, out: Array) -> None:
     """Update the sd and then draw the effects, from each one's weighted total and total weight."""
     if sd[FREE]:
@@ -40,68 +38,46 @@ def draw_effects(state: Array, sd: Array, totals: Array, precisions: Array, out:
         out[k] = (totals[k] + normal(state) * math.sqrt(precision)) / precision
 
 
-@kernel
-def group_totals(codes: Array, effects: Array, residual: Array, weight: Array) -> Array:
-    """Each group's weighted total and total weight, with its own effect added back."""
-    sums = np.zeros((2, len(effects)))
+class Groups(NamedTuple):
+    codes: Array
+    residual: Array
+    weight: Array
+    effects: Array  # as the residual has them
+    items: (
+        Array  # each group's mean and total weight, with its effect added back, and a row of ones
+    )
+
+
+@leaf
+def gather(groups: Groups) -> None:
+    codes, residual, weight = groups.codes, groups.residual, groups.weight
+    totals, weights = groups.items[0], groups.items[1]
+    for j in range(len(totals)):
+        totals[j] = weights[j] = 0.0
     for i in range(len(codes)):
-        sums[0, codes[i]] += weight[i] * residual[i]
-        sums[1, codes[i]] += weight[i]
+        totals[codes[i]] += weight[i] * residual[i]
+        weights[codes[i]] += weight[i]
+    for j in range(len(totals)):
+        totals[j] = groups.effects[j] + totals[j] / max(weights[j], 1e-300)
+
+
+@leaf
+def scatter(groups: Groups, atoms: Array, labels: Array) -> None:
+    """Give each group its atom as its effect, and keep the residual in step."""
+    codes, residual, effects = groups.codes, groups.residual, groups.effects
     for j in range(len(effects)):
-        sums[0, j] += sums[1, j] * effects[j]
-    return sums
-
-
-@kernel
-def _restore(codes: Array, old: Array, new: Array, residual: Array) -> None:
-    for j in range(len(old)):
-        old[j] -= new[j]
+        effects[j] -= atoms[labels[j]]
     for i in range(len(codes)):
-        residual[i] += old[codes[i]]
+        residual[i] += effects[codes[i]]
+    for j in range(len(effects)):
+        effects[j] = atoms[labels[j]]
 
 
 @kernel
-def update_normal_effects(
-    state: Array, sd: Array, effects: Array, codes: Array, residual: Array, weight: Array
-) -> None:
-    old, sums = effects.copy(), group_totals(codes, effects, residual, weight)
-    draw_effects(state, sd, sums[0], sums[1], effects)
-    _restore(codes, old, effects, residual)
-
-
-@kernel
-def update_dp_effects(
-    state: Array,
-    mix: Mixture,
-    labels: Array,
-    codes: Array,
-    residual: Array,
-    weight: Array,
-    moves: int,
-    backward: bool,
-) -> None:
-    """Move the atoms and draw the labels, then draw the atoms given the labels; or the reverse."""
-    effects, items = np.empty(len(labels)), np.empty((3, len(labels)))
+def draw_atoms(state: Array, sd: Array, items: Array, labels: Array, atoms: Array) -> None:
+    """The sd and the atoms, given the labels. Normal effects are atoms with one group each."""
+    sums = np.zeros((2, len(atoms)))
     for j in range(len(labels)):
-        effects[j] = mix.locations[labels[j]]
-    old, sums = effects.copy(), group_totals(codes, effects, residual, weight)
-    for j in range(len(labels)):
-        items[0, j], items[1, j], items[2, j] = (
-            sums[0, j] / max(sums[1, j], 1e-300),
-            sums[1, j],
-            1.0,
-        )
-    for labels_turn in (not backward, backward):
-        if labels_turn:
-            if moves:
-                move_atoms(state, mix, items, moves)
-            allocate(state, mix, items[0], items[1], labels)
-        else:
-            clusters = np.zeros((2, len(mix.locations)))
-            for j in range(len(labels)):
-                clusters[0, labels[j]] += sums[0, j]
-                clusters[1, labels[j]] += sums[1, j]
-            draw_effects(state, mix.spread, clusters[0], clusters[1], mix.locations)
-    for j in range(len(labels)):
-        effects[j] = mix.locations[labels[j]]
-    _restore(codes, old, effects, residual)
+        sums[0, labels[j]] += items[0, j] * items[1, j]
+        sums[1, labels[j]] += items[1, j]
+    draw_effects(state, sd, sums[0], sums[1], atoms)

@@ -1,6 +1,7 @@
 """How kernels are compiled, and how they call a density that they are handed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -18,12 +19,25 @@ _OPTIONS: dict[str, Any] = {
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    return numba.njit(cache=True, nogil=True, _nrt=True, **_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A kernel that is small enough to copy into every loop that calls it."""
-    return numba.njit(cache=True, forceinline=True, **_OPTIONS)(function)
+    """A leaf that is small enough to copy into every loop that calls it."""
+    return numba.njit(cache=True, forceinline=True, _nrt=False, **_OPTIONS)(function)
+
+
+def leaf(function: Callable[..., Any]) -> Any:
+    """A kernel that allocates nothing, and so can skip Numba's atomic reference counts."""
+    return numba.njit(cache=True, nogil=True, _nrt=False, **_OPTIONS)(function)
+
+
+def bind(function: Any, *arguments: Any, then: tuple = ()) -> Callable[..., Any]:
+    """Fix a kernel's leading arguments, and the types of the rest from the examples in `then`.
+
+    Finding the types of a `NamedTuple` at each call costs as much as a small sweep's arithmetic.
+    """
+    return partial(function.compile(tuple(map(numba.typeof, arguments + then))), *arguments)
 
 
 def log_density(self: Any, x: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.jit import Array, kernel
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.mixture import Mixture, log_weights
 from bnpreg.custom_steps.kernels.random import choose, exponential, gamma, normal, truncated_normal
 from bnpreg.custom_steps.kernels.slice import VALUE, log_prior, slice_sample
@@ -13,7 +13,7 @@ from bnpreg.custom_steps.kernels.slice import VALUE, log_prior, slice_sample
 TRIES = 40
 
 
-@kernel
+@leaf
 def draw_latent(
     state: Array, lower: Array, upper: Array, latent: Array, residual: Array, weight: Array
 ) -> None:
@@ -26,14 +26,14 @@ def draw_latent(
             latent[i] = mean + residual[i]
 
 
-@kernel
+@leaf
 def _log_cdf(x: float) -> float:
     if x > -35:
         return math.log(math.erfc(-x / math.sqrt(2)) / 2)
     return -(x**2) / 2 - math.log(-x * math.sqrt(2 * math.pi)) + math.log1p(-(x**-2) + 3 * x**-4)
 
 
-@kernel
+@leaf
 def log_mass(low: float, high: float) -> float:
     """The log probability of an interval under the standard normal."""
     top, bottom = _log_cdf(min(high, -low)), _log_cdf(min(low, -high))
@@ -146,7 +146,7 @@ def update_cutpoints(
             latent[i] = moved
 
 
-@kernel
+@leaf
 def polya_gamma(state: Array, b: float, c: float) -> float:
     """PG(b, c) as its sum of gammas: the leading terms, and one gamma for all the others.
 
@@ -163,7 +163,7 @@ def polya_gamma(state: Array, b: float, c: float) -> float:
     return total + variance / mean * gamma(state, b * mean**2 / variance)
 
 
-@kernel
+@leaf
 def draw_logistic(
     state: Array,
     y: Array,

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import BLOCK, assign, exp
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, choose, exponential, gamma, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample, update_scale
 
-LIGHT = math.log(2e-3)
+LIGHT = math.log(5e-3)
 
 
 class Mixture(NamedTuple):
@@ -52,17 +52,22 @@ def log_heights(mix: Mixture) -> Array:
     return heights
 
 
-@kernel
+@inlined
 def _allocate_one(
-    state: Array, mix: Mixture, heights: Array, cut: float, value: float, precision: float, u: float
+    state: Array,
+    mix: Mixture,
+    heights: Array,
+    value: float,
+    precision: float,
+    u: float,
+    logs: Array,
 ) -> int:
     """Finish a draw that fell `u` into the light atoms' bound, or start it again in logs."""
-    logs = np.empty(len(heights))
     for k in range(len(heights)):
         gap = value - mix.locations[k]
         logs[k] = heights[k] - precision * gap**2 / (2 * (mix.floor + mix.variances[k]))
-        if heights[k] < cut:
-            u -= math.exp(logs[k])
+        if heights[k] < LIGHT and logs[k] > -600:
+            u -= exp(logs[k])
             if u < 0:
                 return k
     return choose(state, logs)
@@ -86,7 +91,7 @@ def allocate(state: Array, mix: Mixture, values: Array, precisions: Array, label
         else:
             heavy[count] = k
             count += 1
-    size = min(len(values), BLOCK // 2)
+    size, logs = min(len(values), BLOCK // 2), np.empty(len(heights))
     sums, targets, passed = np.empty((count + 1, size)), np.empty(size), np.empty(size, np.int64)
     for start in range(0, len(values), size):
         e, p = values[start : start + size], precisions[start : start + size]
@@ -108,7 +113,7 @@ def allocate(state: Array, mix: Mixture, values: Array, precisions: Array, label
             k = heavy[passed[i]]
             if passed[i] == count:
                 k = _allocate_one(
-                    state, mix, heights, LIGHT, e[i], p[i], targets[i] - sums[count, i]
+                    state, mix, heights, e[i], p[i], targets[i] - sums[count, i], logs
                 )
             labels[start + i] = k
             mix.counts[k] += 1
@@ -175,7 +180,7 @@ def _relabel(state: Array, mix: Mixture, moved: Array) -> None:
             )
 
 
-@kernel
+@leaf
 def redraw_unused(state: Array, mix: Mixture) -> None:
     """Draw the sticks given the counts, and the empty atoms from the base measure."""
     alpha, beyond = mix.concentration[VALUE], 0.0

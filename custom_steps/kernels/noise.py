@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bnpreg.custom_steps.kernels.effects import draw_effects
-from bnpreg.custom_steps.kernels.jit import Array, kernel
-from bnpreg.custom_steps.kernels.mixture import Mixture, allocate, rebreak
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
+from bnpreg.custom_steps.kernels.mixture import Mixture
+from bnpreg.custom_steps.kernels.random import accept, gamma, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample, update_scale
 
 
@@ -23,7 +24,7 @@ class Rows(NamedTuple):
     standard: Array  # the error times root; with several responses, its Mahalanobis length
 
 
-@kernel
+@leaf
 def standardise(rows: Rows) -> None:
     residual, root, location, standard = rows.residual, rows.root, rows.location, rows.standard
     for i in range(len(root)):
@@ -66,8 +67,9 @@ class Shape(NamedTuple):
         return prior + normaliser - shape * self.log_total - rate * self.inverse_total
 
 
-@kernel
-def _update_base(state: Array, mix: Mixture) -> None:
+@leaf
+def update_base(state: Array, mix: Mixture) -> None:
+    """The base measure of the variances, given the occupied atoms alone."""
     atoms, log_total, inverse_total = 0.0, 0.0, 0.0
     for k in range(len(mix.counts)):
         if mix.counts[k] > 0:
@@ -83,25 +85,36 @@ def _update_base(state: Array, mix: Mixture) -> None:
         mix.shape[VALUE] = shape
 
 
-class Variance(NamedTuple):
-    """One atom's log variance given its rows, where the floor spoils conjugacy."""
-
-    shape: float
-    rate: float
-    floor: float
-    half_count: float
-    half_squares: float
-
-    def __call__(self, x: float) -> float:
-        variance = math.exp(x)
-        total = self.floor + variance
-        prior = -self.shape * x - self.rate / variance
-        return prior - self.half_count * math.log(total) - self.half_squares / total
+@inlined
+def _update_variance(
+    state: Array, mix: Mixture, k: int, half_count: float, half_squares: float
+) -> None:
+    """Propose the conjugate draw, which is exact without a floor; with one, also a random walk."""
+    shape, rate, floor = mix.shape[VALUE], mix.rate[VALUE], mix.floor
+    old, new = mix.variances[k], (rate + half_squares) / gamma(state, shape + half_count) - floor
+    if new > 0:
+        ratio = (shape + 1) * math.log((1 + floor / new) / (1 + floor / old))
+        if accept(
+            state, ratio + rate / old * floor / (old + floor) - rate / new * floor / (new + floor)
+        ):
+            old = new
+    if floor > 1e-6 * rate:  # The proposal is poor for an atom near the floor.
+        step = 2 * normal(state) * uniform(state)
+        new = old * math.exp(step)
+        ratio = -shape * step - half_count * math.log((new + floor) / (old + floor))
+        if accept(
+            state,
+            ratio
+            + rate * (1 / old - 1 / new)
+            + half_squares * (1 / (old + floor) - 1 / (new + floor)),
+        ):
+            old = new
+    mix.variances[k] = old
 
 
 @kernel
 def update_atoms(state: Array, mix: Mixture, rows: Rows) -> None:
-    """The occupied atoms given their rows, then the base measure given those atoms alone."""
+    """The occupied atoms given their rows."""
     sums, labels, standard = np.zeros((3, len(mix.counts))), rows.labels, rows.standard
     if mix.free_locations:
         for i in range(len(labels)):
@@ -114,19 +127,4 @@ def update_atoms(state: Array, mix: Mixture, rows: Rows) -> None:
         sums[2, labels[i]] += (standard[i] - mix.locations[labels[i]]) ** 2
     for k in range(len(mix.counts)):
         if mix.counts[k] > 0:
-            half = mix.dimension * mix.counts[k] / 2
-            target = Variance(mix.shape[VALUE], mix.rate[VALUE], mix.floor, half, sums[2, k] / 2)
-            width = 4 / math.sqrt(target.shape + half)
-            mix.variances[k] = math.exp(
-                slice_sample(state, target, math.log(mix.variances[k]), width)
-            )
-    _update_base(state, mix)
-
-
-@kernel
-def update_noise(state: Array, mix: Mixture, rows: Rows, ones: Array) -> None:
-    """One sweep of blocked Gibbs, given `rows.standard`."""
-    allocate(state, mix, rows.standard, ones, rows.labels)
-    update_atoms(state, mix, rows)
-    adopt_labels(mix, rows)
-    rebreak(state, mix, rows.labels[:0])
+            _update_variance(state, mix, k, mix.dimension * mix.counts[k] / 2, sums[2, k] / 2)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import assign, dot
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, log_density
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf, log_density
 from bnpreg.custom_steps.kernels.mixture import Mixture
 from bnpreg.custom_steps.kernels.random import (
     accept,
@@ -103,7 +103,7 @@ def _log_fit(mix: Mixture, value: float, location: float, variance: float) -> fl
     return -(mix.dimension * math.log(total) + (value - location) ** 2 / total) / 2
 
 
-@kernel
+@leaf
 def damien_walker(state: Array, mix: Mixture, values: Array, labels: Array) -> float:
     """Slice-sample each row's atom, with the sticks and the empty atoms integrated out.
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import BLOCK, log
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
 
 
 @inlined
@@ -19,7 +19,7 @@ def _squares(z: Array, lengths: Array, knot: Array, start: int, out: Array) -> N
             out[i] += first * (a[i] - s) ** 2 + second * (b[i] - t) ** 2
 
 
-@kernel
+@leaf
 def plate_columns(z: Array, lengths: Array, knots: Array, out: Array) -> None:
     """out[k] = r^2 log r, where r is each row's scaled distance to knot k."""
     for start in range(0, z.shape[1], BLOCK):

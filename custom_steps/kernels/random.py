@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel
+from bnpreg.custom_steps.kernels.arithmetic import exp
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
 
 LAYERS, TAIL, LAYER_AREA = 256, 3.6541528853610088, 0.00492867323397465
 
@@ -52,10 +53,10 @@ def exponential(state: Array) -> float:
 @inlined
 def accept(state: Array, log_ratio: float) -> bool:
     """Metropolis's test, which a NaN fails."""
-    return log_ratio > -exponential(state)
+    return log_ratio >= 0 or uniform(state) < math.exp(log_ratio)
 
 
-@kernel
+@leaf
 def normal(state: Array) -> float:
     """Marsaglia and Tsang's ziggurat."""
     while True:
@@ -74,7 +75,7 @@ def normal(state: Array) -> float:
             return x
 
 
-@kernel
+@leaf
 def gamma(state: Array, shape: float) -> float:
     """Marsaglia and Tsang's method, with unit rate. Never exactly zero."""
     d = shape + (2 / 3 if shape < 1 else -1 / 3)
@@ -87,7 +88,7 @@ def gamma(state: Array, shape: float) -> float:
     return math.nan
 
 
-@kernel
+@leaf
 def truncated_normal(state: Array, low: float, high: float) -> float:
     """A standard normal within (low, high), by Robert's (1995) three rejection samplers."""
     if not low < high:
@@ -118,7 +119,7 @@ def truncated_normal(state: Array, low: float, high: float) -> float:
             return sign * x
 
 
-@kernel
+@leaf
 def choose(state: Array, log_weights: Array) -> int:
     """An index in proportion to exp(log_weights), which it overwrites. NaN counts as no weight."""
     top = -math.inf
@@ -126,7 +127,7 @@ def choose(state: Array, log_weights: Array) -> int:
         top = value if value > top else top
     total = 0.0
     for k in range(len(log_weights)):
-        total += math.exp(log_weights[k] - top) if log_weights[k] > top - 40 else 0.0
+        total += exp(log_weights[k] - top) if log_weights[k] > top - 40 else 0.0
         log_weights[k] = total
     target = uniform(state) * total
     for k in range(len(log_weights)):

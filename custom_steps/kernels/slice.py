@@ -8,7 +8,7 @@ priors all have that form.
 import math
 from typing import Any, NamedTuple
 
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, log_density
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf, log_density
 from bnpreg.custom_steps.kernels.random import exponential, uniform
 
 VALUE, FREE, POWER, RATE, INVERSE, LOG_SQUARE, SQUARE = range(7)
@@ -59,7 +59,7 @@ class Scale(NamedTuple):
         return log_prior(self.hyper, x, value) + self.power * x - tails
 
 
-@kernel
+@leaf
 def update_scale(
     state: Array, hyper: Array, power: float, rate: float, inverse: float, inverse_square: float
 ) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import add, cholesky, dot
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, normal, permutation
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
 
@@ -154,7 +154,7 @@ def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array
     return out
 
 
-@kernel
+@leaf
 def _sweep(A: Array, k: int, sign: float) -> None:
     """The symmetric sweep operator: sign 1 brings column k into the model, -1 takes it out."""
     pivot, row = 1 / A[k, k], A[k]

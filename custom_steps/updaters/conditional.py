@@ -108,6 +108,7 @@ class Conditional:
     def enter(self) -> None:
         """Rebuild all scratch from the variables."""
         self._mean.fill(0)
+        self.work.thorough = True
         for term in self.terms:
             term.evaluate()
             self._mean[term.response] += term.value  # raises if the numbers of rows differ
@@ -127,14 +128,16 @@ class Conditional:
         """Make a move of the caller's own on one of the terms."""
         self.likelihood.run(term, self._in_view(term, move))
 
-    def sweep(self, first: bool) -> None:
-        likelihood = self.likelihood
+    def sweep(self, first: bool, thorough: bool) -> None:
+        likelihood, self.work.thorough = self.likelihood, thorough
         if not first:
             likelihood.update(False)
         for term, move in self._moves:
             likelihood.run(term, move)
-        for term in self.terms:
-            term.tidy()
+        if thorough:
+            for term in self.terms:
+                term.tidy()
+            self.balance()
 
     def balance(self) -> None:
         """Trade constants between terms. The likelihood sees only their sum."""

@@ -1,61 +1,85 @@
 """Updaters for group effects, and for a user's own intercept."""
 
+from typing import Any
+
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.graph import parameters, source
-from bnpreg.custom_steps.kernels.effects import (
-    group_totals,
-    update_dp_effects,
-    update_normal_effects,
-)
-from bnpreg.custom_steps.kernels.mixture import Mixture, rebreak
+from bnpreg.custom_steps.kernels.atom_moves import move_atoms
+from bnpreg.custom_steps.kernels.effects import Groups, draw_atoms, gather, scatter
+from bnpreg.custom_steps.kernels.jit import bind
+from bnpreg.custom_steps.kernels.mixture import Mixture, allocate, rebreak
 from bnpreg.custom_steps.kernels.slice import VALUE
 from bnpreg.custom_steps.updaters.clusters import centred_normal, recognise
 from bnpreg.custom_steps.updaters.working import Term, Working
 from bnpreg.custom_steps.values import Values
 from bnpreg.models.dirichlet import StickLabels
 
-PAIR_MOVES = 12
+PAIR_MOVES = 30
 START_CLUSTERS = 8
 
 
-def _codes(values: Values, term: Variable, groups: int) -> np.ndarray:
-    codes = values.constant(term.owner.inputs[0])
-    if codes.min() < 0 or codes.max() >= groups:
-        raise ValueError(f"Group codes must lie in 0..{groups - 1}; use predict for new groups.")
-    return codes.astype(np.uint32)
+class _Effects(Term):
+    """Each group has a label, and takes that atom as its effect."""
 
-
-class NormalEffects(Term):
     cost = 3.0
 
-    def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
-        super().__init__(work)
-        effects = term.owner.inputs[1]
-        self._state, self._effects = values.state, values.array(effects)
-        self._codes = _codes(values, term, len(self._effects))
-        sd = centred_normal(values, effects, term) if alone else None
+    def prepare(
+        self, values: Values, term: Variable, atoms: np.ndarray, labels: np.ndarray, sd: Any
+    ) -> None:
+        codes, count = values.constant(term.owner.inputs[0]), len(labels)
+        if codes.min() < 0 or codes.max() >= count:
+            raise ValueError(f"Group codes must lie in 0..{count - 1}; use predict for new groups.")
+        self._values, self._atoms, self._labels, self._sd = values, atoms, labels, sd
+        self._groups = Groups(
+            codes.astype(np.uint32),
+            self.work.residual[0],
+            self.work.weight,
+            np.zeros(count),
+            np.ones((3, count)),
+        )
         if sd is not None:
-            self._sd = values.hyper(sd, effects)
-            values.own(effects)
+            self._gather, self._scatter = (
+                bind(gather, self._groups),
+                bind(scatter, self._groups, atoms, labels),
+            )
+            self._draw_atoms = bind(draw_atoms, values.state, sd, self._groups.items, labels, atoms)
             self.moves = [self._move]
 
     def evaluate(self) -> None:
-        self.value = self._effects[self._codes]
+        check_labels(self._labels, len(self._atoms))
+        self._groups.effects[:] = self._atoms[self._labels]
+        self.value = self._groups.effects.take(self._groups.codes)
 
     def _move(self, backward: bool) -> None:
-        residual, weight = self.work.residual[0], self.work.weight
-        update_normal_effects(self._state, self._sd, self._effects, self._codes, residual, weight)
+        self._gather()
+        self._draw_atoms()
+        self._scatter()
+
+    def _occupied(self) -> Any:
+        return slice(None)
 
     def level(self, response: int) -> tuple[float, float] | None:
-        if not self.moves:
-            return None
-        precision = self._sd[VALUE] ** -2
-        return len(self._effects) * precision, -self._effects.sum() * precision
+        return None if self._sd is None else normal_level(self._atoms[self._occupied()], self._sd)
 
     def shift(self, response: int, amount: float) -> None:
-        self._effects += amount
+        self._atoms[self._occupied()] += amount
+        self._groups.effects[:] += amount
+
+
+class NormalEffects(_Effects):
+    def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
+        super().__init__(work)
+        variable = term.owner.inputs[1]
+        effects, sd = (
+            values.array(variable),
+            centred_normal(values, variable, term) if alone else None,
+        )
+        if sd is not None:
+            values.own(variable)
+        hyper = None if sd is None else values.hyper(sd, variable)
+        self.prepare(values, term, effects, np.arange(len(effects)), hyper)
 
 
 def dp_effects(values: Values, effect: Variable, alone: bool) -> tuple[Mixture | None, np.ndarray]:
@@ -75,63 +99,61 @@ def check_labels(labels: np.ndarray, atoms: int) -> None:
         raise ValueError(f"Labels must lie in 0..{atoms - 1}; check initvals.")
 
 
-class DPEffects(Term):
-    cost = 3.0
-
+class DPEffects(_Effects):
     def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
         super().__init__(work)
         effect = source(term.owner.inputs[1])
-        self.mixture, self._labels = dp_effects(
-            values, effect, alone and values.graph.only(effect, term)
+        mixture, labels = dp_effects(values, effect, alone and values.graph.only(effect, term))
+        self.mixture, self.owns_mixture = mixture, mixture is not None
+        self.name, state = source(effect.owner.inputs[1]).name, values.state
+        self.prepare(
+            values, term, values.array(effect.owner.inputs[1]), labels, mixture and mixture.spread
         )
-        self._values, self._atoms = values, values.array(effect.owner.inputs[1])
-        self._codes = _codes(values, term, len(self._labels))
-        self.name = source(effect.owner.inputs[1]).name
-        self.owns_mixture = self.mixture is not None
-        self.moves = [self._move] * self.owns_mixture
-
-    def evaluate(self) -> None:
-        check_labels(self._labels, len(self._atoms))
-        self.value = self._atoms[self._labels][self._codes]
+        if mixture:
+            items = self._groups.items
+            self._move_atoms = bind(move_atoms, state, mixture, items, PAIR_MOVES)
+            self._allocate = bind(allocate, state, mixture, items[0], items[1], labels)
+            self._rebreak = bind(rebreak, state, mixture, labels)
+            # Given the groups' totals, a round costs no pass over the rows.
+            self._rounds = min(len(work.weight) // (600 + 12 * len(labels)), 8)
 
     def start(self) -> None:
         """Cluster the groups by their mean residual, unless the user gave labels."""
         if self.mixture is None or self._labels.any():
             return
-        work, rng = self.work, self._values.rng
-        totals, weights = group_totals(
-            self._codes, self._atoms[self._labels], work.residual[0], work.weight
-        )
-        rank = np.argsort(np.argsort(totals / (weights + 1e-300)))
-        clusters = rng.integers(2, min(START_CLUSTERS, len(self._atoms)) + 1)
+        self._gather()
+        rank = np.argsort(np.argsort(self._groups.items[0]))
+        clusters = self._values.rng.integers(2, min(START_CLUSTERS, len(self._atoms)) + 1)
         self._labels[:] = rank * clusters // len(rank)
-        self._update(0, True)
-
-    def _update(self, pair_moves: int, backward: bool) -> None:
-        update_dp_effects(
-            self._values.state, self.mixture, self._labels, self._codes,
-            self.work.residual[0], self.work.weight, pair_moves, backward,
-        )  # fmt: skip
+        self._move(True)
 
     def _move(self, backward: bool) -> None:
-        self._update(PAIR_MOVES if len(self._labels) > 20 else 0, backward)
+        self._gather()
+        if backward:
+            self._draw_atoms()
+        for again in range(1 if self.work.corrected else max(self._rounds, 1)):
+            if again:
+                self._draw_atoms()
+                self._rebreak()
+            if self._rounds or self.work.thorough:
+                self._move_atoms()
+            self._allocate()
+        if not backward:
+            self._draw_atoms()
+        self._scatter()
 
     def tidy(self) -> None:
-        if self.mixture is not None:
-            rebreak(self._values.state, self.mixture, self._labels)
+        if self.mixture:
+            self._rebreak()
 
-    def level(self, response: int) -> tuple[float, float] | None:
-        return None if self.mixture is None else location_level(self.mixture)
-
-    def shift(self, response: int, amount: float) -> None:
-        assert self.mixture is not None
-        self._atoms[self.mixture.counts > 0] += amount
+    def _occupied(self) -> Any:
+        return self.mixture and self.mixture.counts > 0
 
 
-def location_level(mixture: Mixture) -> tuple[float, float]:
-    """`Term.level` for a shift of the occupied atoms."""
-    occupied, precision = mixture.locations[mixture.counts > 0], mixture.spread[VALUE] ** -2
-    return len(occupied) * precision, -occupied.sum() * precision
+def normal_level(atoms: np.ndarray, sd: np.ndarray) -> tuple[float, float]:
+    """`Term.level` for a shift of these Normal(0, sd) values."""
+    precision = sd[VALUE] ** -2
+    return len(atoms) * precision, -atoms.sum() * precision
 
 
 class Offset(Term):

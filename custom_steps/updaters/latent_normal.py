@@ -5,12 +5,13 @@ from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.graph import made_by, parameters, source
 from bnpreg.custom_steps.kernels import latent, noise
-from bnpreg.custom_steps.kernels.atom_moves import move_atoms_on_summary
-from bnpreg.custom_steps.kernels.mixture import allocate, redraw_unused
+from bnpreg.custom_steps.kernels.atom_moves import move_atoms, summarise, summary_error
+from bnpreg.custom_steps.kernels.jit import bind
+from bnpreg.custom_steps.kernels.mixture import allocate, rebreak, redraw_unused
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
 from bnpreg.custom_steps.updaters.clusters import recognise
 from bnpreg.custom_steps.updaters.covariance import Covariance
-from bnpreg.custom_steps.updaters.effects import location_level
+from bnpreg.custom_steps.updaters.effects import normal_level
 from bnpreg.custom_steps.updaters.link import Link
 from bnpreg.custom_steps.updaters.surface import Surface
 from bnpreg.custom_steps.updaters.variance_function import VarianceFunction
@@ -20,8 +21,6 @@ from bnpreg.models.constants import is_random
 from bnpreg.models.noise import Cutpoints, cutpoints_from
 from bnpreg.models.outcomes import CensoredRV, CountRV, Latent, OrdinalRV
 from bnpreg.models.variance_function import LogVariance
-
-SUMMARY_MOVES = 60
 
 
 class LatentNormal(Likelihood):
@@ -40,6 +39,7 @@ class LatentNormal(Likelihood):
             np.zeros(n, np.int64),
             np.zeros(n),
         )
+        self._standardise = bind(noise.standardise, self.rows)
         self.mixture, self.owns_mixture, self.name = None, False, source(z.variances).name
         if is_random(z.variances):
             locations = (z.locations, rv) if is_random(z.locations) else None
@@ -48,6 +48,7 @@ class LatentNormal(Likelihood):
                 values, (z.sticks, rv), locations, (z.variances, rv), floor, d
             )
             self.cost += 20
+            self._bind_mixture()
 
         self._gaps, self._intervals = None, made_by(rv, CensoredRV, OrdinalRV, CountRV)
         limits = source(z.limits)
@@ -57,6 +58,21 @@ class LatentNormal(Likelihood):
         else:
             self._limits = values.array(limits)
         self.cost += 30 * self._intervals
+
+    def _bind_mixture(self) -> None:
+        state, mixture, rows = self.values.state, self.mixture, self.rows
+        self._allocate = bind(allocate, state, mixture, rows.standard, self._ones, rows.labels)
+        self._adopt = bind(noise.adopt_labels, mixture, rows)
+        if self.owns_mixture:
+            items, self._summary_moves = np.ones((3, 1)), min(60 + len(rows.root) // 8, 4_000)
+            self._move_atoms = bind(move_atoms, state, mixture, then=(items, 0))
+            self._summary_error = bind(
+                summary_error, mixture, rows.standard, self._ones, then=(items,)
+            )
+            self._update_atoms = bind(noise.update_atoms, state, mixture, rows)
+            self._update_base = bind(noise.update_base, state, mixture)
+            self._rebreak = bind(rebreak, state, mixture, rows.labels[:0])
+            self._redraw_unused = bind(redraw_unused, state, mixture)
 
     def attach(self, terms: list[Term]) -> None:
         values, z = self.values, self._z
@@ -94,7 +110,7 @@ class LatentNormal(Likelihood):
             squares = np.einsum("ji,ji->i", self.work.noise @ residual, residual)
             self.rows.standard[:] = np.sqrt(np.abs(squares)) * self.rows.root
         else:
-            noise.standardise(self.rows)
+            self._standardise()
 
     def enter(self, mean: np.ndarray) -> None:
         super().enter(mean)
@@ -132,7 +148,7 @@ class LatentNormal(Likelihood):
         if self._intervals and not first:
             latent.draw_latent(state, *self._bounds, work.latent[0], rows.residual, rows.weight)
         if self.mixture:
-            self.update_mixture(first)
+            self._update_mixture(first)
         if self.covariance.free:
             self._update_covariance()
         if self.function:
@@ -143,21 +159,40 @@ class LatentNormal(Likelihood):
                 state, self._gaps, y, *self._bounds, work.latent[0], rows.residual, rows.weight
             )
 
-    def update_mixture(self, first: bool) -> None:
+    def _update_mixture(self, first: bool) -> None:
         self.standardise()
-        state = self.values.state
-        if not self.owns_mixture:
-            return self.allocate()
-        if first:
-            move_atoms_on_summary(
-                state, self.mixture, self.rows.standard, self._ones, SUMMARY_MOVES
-            )
-        return noise.update_noise(state, self.mixture, self.rows, self._ones)
+        if first and self.owns_mixture:
+            self._move_on_summary()
+        self._allocate()
+        if self.owns_mixture:
+            self._update_atoms()
+        self._adopt()
+        if self.owns_mixture and self.work.thorough:
+            self._update_base()
+            self._rebreak()
+        elif self.owns_mixture:
+            self._redraw_unused()
 
-    def allocate(self) -> None:
-        """Draw each row's atom, given `rows.standard`."""
-        allocate(self.values.state, self.mixture, self.rows.standard, self._ones, self.rows.labels)
-        noise.adopt_labels(self.mixture, self.rows)
+    def _move_on_summary(self) -> None:
+        """Move the atoms on a histogram of the errors, and correct with the exact likelihood.
+
+        This is a surrogate transition (Liu 2001): any number of moves for two passes over the rows.
+        """
+        mixture = self.mixture
+        assert mixture is not None
+        arrays = mixture.sticks, mixture.locations, mixture.variances, mixture.concentration
+        items, saved = (
+            summarise(self.rows.standard, mixture.free_locations),
+            [a.copy() for a in arrays],
+        )
+        before = self._summary_error(items)
+        self._move_atoms(items, self._summary_moves)
+        if not (
+            before > -np.inf
+            and self._summary_error(items) - before > -self.values.rng.exponential()
+        ):
+            for array, old in zip(arrays, saved, strict=True):
+                array[:] = old
 
     def _update_covariance(self) -> None:
         rows, work, covariance = self.rows, self.work, self.covariance
@@ -181,7 +216,10 @@ class LatentNormal(Likelihood):
         if not (mixture and other and self.owns_mixture and mixture.free_locations):
             return
         sd = 1 / rows.root
-        typical, own = sd.mean(), location_level(mixture)
+        typical, own = (
+            sd.mean(),
+            normal_level(mixture.locations[mixture.counts > 0], mixture.spread),
+        )
         change = sd - typical  # of the rows' means, which is zero unless their variances differ
         precision = own[0] + typical**2 * other[0] + rows.weight @ change**2
         slope = own[1] - typical * other[1] + (rows.weight * change) @ rows.residual

@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 from bnpreg.custom_steps.base import Tuned
 from bnpreg.custom_steps.graph import made_by, parameters, source
 from bnpreg.custom_steps.kernels import direction, spline
-from bnpreg.custom_steps.kernels.random import uniform
+from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.slice import update_scale
 from bnpreg.custom_steps.updaters.clusters import centred_normal
 from bnpreg.custom_steps.updaters.working import Term, Working
@@ -19,7 +19,7 @@ from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.pilot import pilot_direction, whitener
 from bnpreg.models.spline import Index, Percentiles
 
-WINDOW = 16  # indicators updated in a sweep
+WINDOW = 8  # indicators updated in a sweep
 START_ANGLE = 0.25  # radians between a chain's start and its pilot fit
 
 
@@ -72,8 +72,22 @@ class Link(Term):
             piece=np.zeros(len(argument), np.uint32),
             value=self.value,
         )
+        if self.index:
+            self._place = bind(
+                direction.place, self.index, self.spline, self.moving, self.index.omega, self._slope
+            )
         self.prior = self._own_spline() if alone else None
         if self.prior:
+            self._move_spline = bind(
+                spline.update_spline,
+                values.state,
+                self.spline,
+                self.prior,
+                work.residual[0],
+                work.weight,
+                self._window,
+                then=(True,),
+            )
             self.moves.append(self._move_spline)
             self.cost += 10
 
@@ -115,8 +129,18 @@ class Link(Term):
         self._mu, self._kappa = (values.array(p) for p in parameters(omega))
         p, rows = self.index.X.shape
         self.step = Tuned(values, 0.5 / np.sqrt(rows + p), 0.8, largest=1.0)
-        self._leaps = 1 + p**0.25
+        self._leaps = 0.6 + 1.3 * p**0.25
         if p > 1:
+            self._update_direction = bind(
+                direction.update_direction,
+                values.state,
+                self.index,
+                self.spline,
+                self.moving,
+                self.work.residual[0],
+                self.work.weight,
+                then=(varying and varying.arguments(), 0.1, 1),
+            )
             self.moves.append(self._move_direction)
             self.cost += self._leaps * (8 + p / 3)
 
@@ -126,7 +150,7 @@ class Link(Term):
             check_unit(self.index.omega)
             np.multiply(self._mu, self._kappa / (self._mu @ self._mu) ** 0.5, out=self.index.pull)
         if self.index:
-            direction.place(self.index, self.spline, self.moving, self.index.omega, self._slope)
+            self._place()
         else:
             spline.locate(self.spline.u, self.spline.knots, self.spline.piece)
             spline.evaluate(self.spline, self._slope)
@@ -150,19 +174,11 @@ class Link(Term):
         if self.prior:
             self._move_spline(False)
 
-    def _move_spline(self, backward: bool) -> None:
-        spline.update_spline(
-            self._values.state, self.spline, self.prior,
-            self.work.residual[0], self.work.weight, self._window, backward,
-        )  # fmt: skip
-
     def _move_direction(self, backward: bool) -> None:
-        state, jitter = self._values.state, uniform(self._values.state)
-        chance = direction.update_direction(
-            state, self.index, self.spline, self.moving, self.varying and self.varying.release(),
-            self.work.residual[0], self.work.weight,
-            self.step.scale * (1.2 - 0.5 * jitter), int(self._leaps + jitter - 0.2),
-        )  # fmt: skip
+        varying, jitter = self.varying and self.varying.release(), self._values.rng.random()
+        chance = self._update_direction(
+            varying, self.step.scale * (1.2 - 0.5 * jitter), int(self._leaps + jitter)
+        )
         self.step.record(chance)
         if self.varying:
             self.varying.restore()

@@ -135,6 +135,7 @@ class Poisson(Logistic):
     def __init__(self, values: Values, rv: Variable) -> None:
         super().__init__(values, rv)
         self._flatness = Tuned(values, 0.05, 0.75, largest=0.5)
+        self.work.corrected = True
         self._reference, self._sweeps = self.y + 0.5, 0
 
     def update(self, first: bool) -> None:

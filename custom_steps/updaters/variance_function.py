@@ -44,7 +44,10 @@ class VarianceFunction:
         """Hand the rows to a move of the index, which changes their variances too."""
         rows = self._noise.rows
         rows.residual[:] += rows.location / rows.root
-        powers = POLYNOMIALS @ self._coefficients[0]
+        return self.arguments()
+
+    def arguments(self) -> Varying:
+        rows, powers = self._noise.rows, POLYNOMIALS @ self._coefficients[0]
         return Varying(powers, SQUASH, self._noise.root(), rows.location, rows.precision)
 
     def restore(self) -> None:

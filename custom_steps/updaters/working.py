@@ -19,6 +19,8 @@ class Working:
     def __init__(self, responses: int, rows: int) -> None:
         self.latent, self.residual = np.zeros((2, responses, rows))
         self.weight, self.noise = np.ones(rows), np.eye(responses)
+        self.corrected = False  # Whether each move must be reversible, to pass a Metropolis test.
+        self.thorough = True  # Whether this sweep includes the moves that small models can ration.
 
 
 class Term:
