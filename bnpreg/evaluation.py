@@ -112,7 +112,7 @@ def posterior_of(model: pm.Model, idata: Any, draws: int | None = None) -> xr.Da
         if (
             labels is not None
             and dim in posterior.dims
-            and list(map(str, labels)) != list(map(str, posterior[dim].values))
+            and not np.array_equal(np.asarray(labels).astype(str), posterior[dim].values.astype(str))
         ):
             raise ValueError(
                 f"The trace's {dim!r} differs from the model's. Pass this model's own trace."

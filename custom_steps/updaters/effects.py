@@ -117,6 +117,11 @@ class DPEffects(_Effects):
             # Given the groups' totals, a round costs no pass over the rows.
             self._rounds = min(len(work.weight) // (600 + 12 * len(labels)), 8)
 
+    def evaluate(self) -> None:
+        super().evaluate()
+        if self.mixture:
+            self.mixture.counts[:] = np.bincount(self._labels, minlength=len(self._atoms))
+
     def start(self) -> None:
         """Cluster the groups by their mean residual, unless the user gave labels."""
         if self.mixture is None or self._labels.any():
