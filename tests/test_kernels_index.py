@@ -1,0 +1,232 @@
+"""The spline, direction and mixture kernels, against dense NumPy versions."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from monte_carlo import assert_follows, assert_frequencies, assert_mean
+from scipy import special, stats
+
+from bnpreg.custom_steps.kernels import atom_moves, direction, latent, mixture, spline
+from bnpreg.custom_steps.kernels.effects import group_totals
+from bnpreg.custom_steps.kernels.random import new_state
+from bnpreg.custom_steps.values import fixed
+from bnpreg.models.pilot import index_metric, whitener
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def basis(u, knots, degree):
+    gap = u[:, None] - knots
+    return np.column_stack([u[:, None] ** np.arange(degree + 1), gap ** (degree - 1) * abs(gap)])
+
+
+def dense_value(curve, u, knots=None):
+    X = basis(u, curve.knots if knots is None else knots, len(curve.polynomial) - 1)
+    return X @ np.concatenate([curve.polynomial, curve.included * curve.coefficients])
+
+
+def some_spline(rng, degree, rows=60, count=7):
+    knots, u = np.sort(rng.normal(size=count)), 1.5 * rng.normal(size=rows)
+    piece = np.searchsorted(knots, u).astype(np.uint32)
+    included, polynomial = rng.integers(2, size=count), rng.normal(size=degree + 1)
+    curve = spline.Spline(knots, included, rng.normal(size=count), polynomial, u, piece, 0 * u)
+    curve.value[:] = dense_value(curve, u)
+    return curve
+
+
+def locate(u, knots):
+    piece = np.empty(len(u), np.uint32)
+    spline.locate(u, knots, piece)
+    return piece
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(
+    st.lists(st.floats() | st.floats(-9, 9), min_size=1, max_size=30),
+    st.lists(st.floats(-8, 8), min_size=1, max_size=12),
+)
+def test_locate_counts_the_knots_below_any_float(u, knots):
+    u, knots = np.array([*u, *knots, np.nan, np.inf, -np.inf]), np.sort(knots)
+    np.testing.assert_array_equal(locate(u, knots), (knots < u[:, None]).sum(1))
+
+
+@pytest.mark.parametrize("knots", [[np.nan] * 3, [-np.inf, 0, np.inf], [0, 1, np.nan]])
+def test_locate_stays_in_bounds_when_the_knots_are_not_finite(knots):
+    assert locate(np.array([-1, 0.5, 9, np.nan, np.inf]), np.array(knots, float)).max() <= 3
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3])
+def test_evaluate(rng, degree):
+    curve, slope = some_spline(rng, degree), np.empty(60)
+    curve.value.fill(0)
+    spline.evaluate(curve, slope)
+    np.testing.assert_allclose(curve.value, dense_value(curve, curve.u), atol=1e-11)
+    difference = dense_value(curve, curve.u + 1e-6) - dense_value(curve, curve.u - 1e-6)
+    np.testing.assert_allclose(slope, difference / 2e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3])
+@pytest.mark.parametrize("chosen", [[], [0, 3, 6], list(range(7))])
+def test_gram(rng, degree, chosen):
+    curve, residual, weight = some_spline(rng, degree), rng.normal(size=60), rng.gamma(2, size=60)
+    X = np.column_stack([basis(curve.u, curve.knots[chosen], degree), residual + curve.value])
+    found = spline.gram(curve, np.array(chosen, np.int64), residual, weight)
+    np.testing.assert_allclose(found[:, :-1], (X.T * weight) @ X[:, :-1], atol=1e-8)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_indicators_follow_their_enumerated_posterior(rng, backward):
+    curve, weight = some_spline(rng, 1, rows=15, count=3), rng.gamma(4, size=15)
+    y, X = 0.4 * abs(curve.u) + 0.5 * rng.normal(size=15), basis(curve.u, curve.knots, 1)
+    chance = np.array([0.2, 0.5, 0.7])
+    prior = spline.SplinePrior(np.array([0.3, -0.2]), np.array([1.0, 0.5]), fixed(0.6), chance)
+    patterns = np.array(list(itertools.product([0, 1], repeat=3)))
+    logs = []
+    for on in patterns:
+        covariance = X * np.r_[prior.sd**2, 0.36 * on] @ X.T + np.diag(1 / weight)
+        evidence = stats.multivariate_normal(X[:, :2] @ prior.mean, covariance).logpdf(y)
+        logs.append(evidence + stats.bernoulli(chance).logpmf(on).sum())
+    state, residual, seen = new_state(rng), y - curve.value, []
+    for _ in range(4_000):
+        for _ in range(10):
+            spline.update_spline(state, curve, prior, residual, weight, 2, backward)
+        seen.append(curve.included @ [4, 2, 1])
+    assert_frequencies(seen, special.softmax(logs))
+    np.testing.assert_allclose(residual, y - dense_value(curve, curve.u), atol=1e-9)
+
+
+def some_index(rng):
+    x = rng.normal(size=(60, 3)) @ rng.normal(size=(3, 3))
+    x -= x.mean(0)
+    metric, omega = index_metric(x), np.array([0.6, -0.48, 0.64])
+    A = whitener(metric)
+    index = direction.Index(omega, x.T.copy(), A, np.linalg.inv(A), rng.normal(size=3))
+    return index, x @ omega / np.sqrt(omega @ metric @ omega)
+
+
+def test_place_with_moving_percentiles(rng):
+    (index, u), curve, shares = some_index(rng), some_spline(rng, 2), np.arange(1, 8) / 8
+    moving = direction.Moving(index.X, 59 * shares)
+    direction.place(index, curve, moving, index.omega, np.empty(60))
+    np.testing.assert_allclose(curve.value, dense_value(curve, u, np.quantile(u, shares)))
+
+
+@pytest.mark.parametrize("heteroscedastic", [False, True])
+def test_the_direction_conserves_energy_in_short_steps(rng, heteroscedastic):
+    """Metropolis hides a wrong force, which then loses energy in proportion to the path."""
+    (index, _), curve, state = some_index(rng), some_spline(rng, 3), new_state(rng)
+    curve.coefficients[:] *= 0.02
+    curve.polynomial[2:] *= 0.02
+    weight, residual = rng.gamma(4, 0.25, size=60), rng.normal(size=60)
+    varying = direction.Varying(0.3 * rng.normal(size=7), 1.5, 0.8, rng.normal(size=60), weight)
+    direction.place(index, curve, None, index.omega, np.empty(60))
+    y, start = residual + curve.value, index.omega.copy()
+    for _ in range(20):
+        chance = direction.update_direction(
+            state, index, curve, None, varying if heteroscedastic else None,
+            residual, weight, 1e-4, 300,
+        )  # fmt: skip
+        assert chance > 1 - 1e-4
+    assert np.linalg.norm(index.omega - start) > 0.01
+    np.testing.assert_allclose(residual, y - dense_value(curve, curve.u), atol=1e-9)
+
+
+def some_mixture(dimension=1.0):
+    """The last two atoms are light, yet the only ones that reach an outlier."""
+    sticks, locations = np.array([0.9, 6.5, 1.0]), np.array([0.0, 1.0, 4.0, -3.0])
+    variances, hypers = np.array([0.3, 1.0, 2.0, 30.0]), [fixed(1.0) for _ in range(4)]
+    mix = mixture.Mixture(
+        sticks, locations, variances, np.zeros(4), *hypers, 0.1, dimension, True, True
+    )
+    v = np.append(1 - np.exp(-sticks), 1)
+    return mix, v * np.cumprod([1, *(1 - v[:-1])])
+
+
+def log_joint(mix, weights, value, precision=1.0):
+    total = mix.floor + mix.variances
+    fit = mix.dimension * np.log(total) + precision * (value - mix.locations) ** 2 / total
+    return np.log(weights) - fit / 2
+
+
+@pytest.mark.parametrize("dimension", [1.0, 3.0])
+@pytest.mark.parametrize(("value", "precision"), [(0.4, 2.0), (4.5, 1.0), (-3.5, 1.0), (900, 9.0)])
+def test_allocate(rng, dimension, value, precision):
+    (mix, weights), ones, labels = some_mixture(dimension), np.ones(50_001), np.empty(50_001, int)
+    np.testing.assert_allclose(np.exp(mixture.log_weights(mix.sticks)), weights)
+    mixture.allocate(new_state(rng), mix, value * ones, precision * ones, labels)
+    assert_frequencies(labels, special.softmax(log_joint(mix, weights, value, precision)))
+    np.testing.assert_array_equal(mix.counts, np.bincount(labels, minlength=4))
+
+
+def test_allocate_gives_a_valid_label_to_any_float(rng):
+    values, labels = np.array([np.nan, np.inf, -np.inf, 1e308]), np.empty(4, int)
+    mixture.allocate(new_state(rng), some_mixture()[0], values, np.ones(4), labels)
+    assert set(labels) <= set(range(4))
+
+
+def test_mixture_log_likelihood(rng):
+    (mix, weights), values = some_mixture(), 3 * rng.normal(size=700)
+    repeats = rng.gamma(2, size=700)
+    dense = repeats @ special.logsumexp(log_joint(mix, weights, values[:, None]), axis=1)
+    assert atom_moves.mixture_log_likelihood(mix, values, repeats) == pytest.approx(dense)
+
+
+def test_sticks_and_empty_atoms_given_the_counts(rng):
+    mix, state, seen = some_mixture()[0], new_state(rng), []
+    mix.counts[:], mix.concentration[0], mix.shape[0] = [3, 0, 2, 0], 0.7, 2.5
+    for _ in range(5_000):
+        mixture.redraw_unused(state, mix)
+        seen.append([*mix.sticks, mix.locations[1], mix.variances[3]])
+    *sticks, location, variance = np.array(seen).T
+    for stick, own, beyond in zip(sticks, [3, 0, 2], [2, 2, 0], strict=True):
+        assert_follows(np.exp(-stick), stats.beta(0.7 + beyond, 1 + own).cdf)
+    assert_follows(location, stats.norm.cdf)
+    assert_follows(variance, stats.invgamma(2.5).cdf)
+    assert mix.locations[[0, 2]].tolist() == [0, 4]
+
+
+def test_atom_moves_keep_the_prior_when_there_are_no_items(rng):
+    """In a sweep the Gibbs updates that follow would mask most of an error in these moves."""
+    mix, state, changes = some_mixture()[0], new_state(rng), []
+    mix.concentration[1:4], mix.shape[0] = [1, 3, 2], 3  # free, and Gamma(3, 2)
+
+    def summary():
+        x = np.r_[mix.sticks, mix.locations, mix.variances, mix.concentration[0]]
+        return np.tanh(np.r_[x, x**2])
+
+    for _ in range(10_000):
+        mix.concentration[0] = rng.gamma(3, 0.5)
+        mix.sticks[:] = rng.exponential(1 / mix.concentration[0], 3)
+        mix.locations[:], mix.variances[:] = rng.normal(size=4), 1 / rng.gamma(3, size=4)
+        before = summary()
+        atom_moves.move_atoms(state, mix, np.array([[0.0], [1.0], [0.0]]), 100)
+        changes.append(summary() - before)
+    assert np.std(changes, axis=0)[[0, 3, 7, 11]].min() > 0.05
+    assert_mean(np.array(changes), 0)
+
+
+@pytest.mark.parametrize("ends", [(-0.5, 1.0), (2.5, 3.0), (5.0, 60.0)])
+def test_latent_responses_from_a_mixture(rng, ends):
+    (mix, weights), ones = some_mixture(), np.ones(20_000)
+    z, residual = np.zeros((2, 20_000))
+    residual -= 0.3  # the mean is 0.3, and the noise is scaled by 1 / 0.8
+    latent.draw_mixture_latent(
+        new_state(rng), mix, ends[0] * ones, ends[1] * ones, z, residual, 0.8 * ones
+    )
+    law = stats.norm(0.3 + mix.locations / 0.8, np.sqrt(mix.floor + mix.variances) / 0.8)
+    top, bottom = law.sf(np.array(ends)[:, None]) @ weights
+    assert_follows(z, lambda x: (top - law.sf(x[:, None]) @ weights) / (top - bottom))
+    np.testing.assert_allclose(z - residual, 0.3)
+
+
+def test_group_totals(rng):
+    codes, effects = rng.integers(4, size=30).astype(np.uint32), rng.normal(size=5)
+    residual, weight = rng.normal(size=30), rng.gamma(2, size=30)
+    dense = np.array([weight * (residual + effects[codes]), weight]) @ np.eye(5)[codes]
+    np.testing.assert_allclose(group_totals(codes, effects, residual, weight), dense)

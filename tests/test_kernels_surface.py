@@ -1,0 +1,195 @@
+"""The collapsed surface, against dense algebra, autodiff and the authors' program."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from scipy import linalg, special, stats
+from small_models import TWO, surface
+
+import bnpreg as bnp
+from bnpreg.custom_steps.kernels import collapsed, plate
+from bnpreg.custom_steps.kernels.arithmetic import BLOCK
+from bnpreg.custom_steps.updaters import marginal
+from bnpreg.custom_steps.updaters.surface_densities import knot_density, set_knot, shrinkage_density
+from bnpreg.models.coefficients import prior_precision
+
+REFERENCE = Path(__file__).parents[2] / "shared" / "data" / "surface_reference.json"
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def dense_columns(z, lengths, knots):
+    r = np.linalg.norm((z.T - knots[:, None]) / lengths, axis=-1)
+    return special.xlogy(r**2, r)
+
+
+@pytest.mark.parametrize(("axes", "rows"), [(1, 3), (2, BLOCK), (3, 2 * BLOCK + 5)])
+def test_plate_columns_and_their_derivatives(rng, axes, rows):
+    z, lengths = rng.normal(size=(axes, rows)), rng.gamma(3, size=axes)
+    knots, out = rng.normal(size=(3, axes)), np.empty((3, rows))
+    knots[0] = z[:, 1]  # on a row, where r^2 log r is zero only in the limit
+    plate.plate_columns(z, lengths, knots, out)
+    np.testing.assert_allclose(out, dense_columns(z, lengths, knots), atol=1e-12)
+    for knot, column in zip(knots, out, strict=True):
+        found, steps = np.empty((axes + 1, rows)), 1e-6 * np.eye(axes)
+        plate.plate_derivatives(z, lengths, knot, found)
+        change = dense_columns(z, lengths, knot + steps) - dense_columns(z, lengths, knot - steps)
+        np.testing.assert_allclose(found, np.vstack([column, change / 2e-6]), atol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [1, BLOCK + 7])
+@pytest.mark.parametrize(("a", "b"), [(0, 3), (1, 1), (4, 2), (5, 7), (9, 4)])
+def test_cross(rng, rows, a, b):
+    new, old, w = rng.normal(size=(a, rows)), rng.normal(size=(b, rows)), rng.gamma(2, size=rows)
+    for other, symmetric in ((old, False), (new, True)):
+        dense = np.column_stack([new * w @ other.T, new**2 @ w])
+        np.testing.assert_allclose(plate.cross(new, other, w, symmetric), dense, atol=1e-10)
+
+
+def evidence(system, P):
+    marginal.set_gram(system)
+    return marginal.factor(system, P) + marginal.constant(system, P)
+
+
+@pytest.mark.skipif(not REFERENCE.exists(), reason="../shared/data is absent")
+@pytest.mark.parametrize("number", range(10))
+def test_the_marginal_likelihood_matches_the_authors_program(number):
+    reference = json.loads(REFERENCE.read_text())
+    case, z = reference["cases"][number], np.array(reference["x"]).T.copy()
+    sigma, component = np.array(case["Sigma"]), np.repeat(np.arange(3), [3, 2, 2])
+    system = marginal.new_system(
+        np.array(case["mu"]), component, np.ones(z.shape[1]), np.linalg.inv(sigma)
+    )
+    X = system.columns[:7]
+    X[1:3], system.columns[7:] = z, np.array(reference["Y"]).T[: len(sigma)]
+    plate.plate_columns(z, np.ones(2), np.array(case["surface_knots"]), X[3:5])
+    for j, knots in enumerate(case["additive_knots"]):
+        plate.plate_columns(z[j : j + 1], np.ones(1), np.array([knots]), X[5 + j :])
+    marginal.set_prior(system, sigma, np.array(case["lambda"]))
+    P = prior_precision(X @ X.T, component, np.array(case["P_types"]) == "X'X", np)
+    assert evidence(system, P) == pytest.approx(case["log_marginal_likelihood"], abs=1e-7)
+
+
+def some_system(rng, d):
+    """Unequal weights, a prior mean, a full P for the linear part and a knot switched off."""
+    sigma, component = np.eye(d) + 0.4, np.repeat(np.arange(3), [2, 3, 2])
+    system = marginal.new_system(
+        rng.normal(size=(7, d)), component, rng.gamma(3, size=14), np.linalg.inv(0.7 * sigma)
+    )
+    system.columns[1:], system.active[3] = rng.normal(size=(6 + d, 14)), 0
+    marginal.set_prior(system, sigma, rng.gamma(2, size=(3, d)))
+    return system, linalg.block_diag([[2, 0.5], [0.5, 1]], np.eye(5))
+
+
+def dense_posterior(system, P):
+    """The log evidence, and the mean and covariance of B's rows laid end to end."""
+    q, d = system.mean.shape
+    prior = np.linalg.inv(
+        sum(np.kron(P * (system.component == c), system.prior[c]) for c in range(3))
+    )
+    Z, y = np.kron(system.columns[:q].T * system.active, np.eye(d)), system.columns[q:].T.ravel()
+    total = Z @ prior @ Z.T + np.kron(np.diag(1 / system.weight), np.linalg.inv(system.noise))
+    gain, mean = prior @ Z.T @ np.linalg.inv(total), system.mean.ravel()
+    logp = stats.multivariate_normal(Z @ mean, total).logpdf(y)
+    return logp, mean + gain @ (y - Z @ mean), prior - gain @ Z @ prior
+
+
+def assert_factor_is_exact(system, P):
+    _, mean, covariance = dense_posterior(system, P)
+    np.testing.assert_allclose(marginal.solve(system).ravel(), mean, atol=1e-9)
+    root = np.array([marginal.solve(system, e).ravel() - mean for e in np.eye(len(mean))])
+    np.testing.assert_allclose(root.T @ root, covariance, atol=1e-9)
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_factor(rng, d):
+    system, P = some_system(rng, d)
+    logp, _, covariance = dense_posterior(system, P)
+    assert evidence(system, P) == pytest.approx(logp, abs=1e-9)
+    found = marginal.posterior_covariance(system).reshape(covariance.shape)
+    np.testing.assert_allclose(found, covariance, atol=1e-9)
+    assert_factor_is_exact(system, P)
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_columns_are_dropped_scored_and_appended_exactly(rng, d):
+    system, P = some_system(rng, d)
+    evidence(system, P)
+    for column, on in zip(rng.integers(2, 7, 12), rng.random(12) < 0.7, strict=True):
+        new = rng.normal(size=(1, 14))
+        crosses = plate.cross(new, system.columns, system.weight, False)
+        collapsed.drop(system, column)
+        present, absent = (
+            collapsed.score(
+                system, column, c[0, -1], collapsed.reduce(system, c), np.empty((d + 1, d))
+            )
+            for c in (crosses, 0 * crosses)
+        )
+        collapsed.append(system, new[0], crosses, bool(on))
+        assert_factor_is_exact(system, P)
+        gram = system.columns * system.weight @ system.columns.T
+        np.testing.assert_allclose(system.gram, gram, atol=1e-10)
+        with_it, without = (
+            dense_posterior(system._replace(active=active), P)[0]
+            for active in (np.where(np.arange(7) == column, x, system.active) for x in (1, 0))
+        )
+        assert present - absent == pytest.approx(with_it - without, abs=1e-8)
+
+
+def collapsed_by_autodiff(model, point):
+    """The gradients of the model's own logp once B is integrated out."""
+    B, logp = model.rvs_to_values[model["mean_coefficients"]], model.logp()
+    names = [value.name for value in model.value_vars]
+    function = pytensor.function(model.value_vars, pt.grad(logp, model.value_vars))
+
+    def at(b):
+        slopes = function(*[(point | {B.name: b})[name] for name in names])
+        return dict(zip(names, slopes, strict=True))
+
+    zero = 0 * point[B.name]
+    units = np.eye(zero.size).reshape(-1, *zero.shape)
+    slope = at(zero)[B.name].ravel()
+    covariance = np.linalg.inv([slope - at(unit)[B.name].ravel() for unit in units])
+    mode, root = covariance @ slope, np.linalg.cholesky(covariance)
+    # Fisher's identity. Gradients are quadratic in B, so these points give their exact mean.
+    offsets = np.sqrt(zero.size) * np.vstack([root.T, -root.T])
+    slopes = [at((mode + offset).reshape(zero.shape)) for offset in offsets]
+    return {name: np.mean([s[name] for s in slopes], axis=0) for name in names}
+
+
+@pytest.mark.parametrize("options", [{"gram_prior": "linear"}, {"y": TWO, "heteroscedastic": True}])
+def test_knot_and_shrinkage_gradients_match_autodiff(interpreted, rng, options):
+    model = surface(priors={"mean_prior_mean": 0.2}, **options)
+    point = {n: v + 0.3 * rng.normal(size=v.shape) for n, v in model.initial_point().items()}
+    slopes = collapsed_by_autodiff(model, point)
+    step = bnp.NewtonT(model=model)
+    [(conditional, term)] = step.surfaces
+    step.values.load(point)
+    conditional.enter()
+    term.collapse()
+
+    found = []
+    for knots in term.free_sets:
+        for k, position in enumerate(knots.positions.copy()):
+            collapsed.drop(term.system, knots.first + k)
+            density = knot_density(term, knots, k)
+            _, gradient, precision = density(position)
+            shifts = 1e-5 * np.eye(len(position))
+            change = [density(position + s)[0] - density(position - s)[0] for s in shifts]
+            np.testing.assert_allclose(gradient, np.divide(change, 2e-5), atol=1e-6)
+            assert np.linalg.eigvalsh(precision).min() > 0
+            set_knot(term, knots, k, position)
+            found.extend(gradient)
+    exact = np.r_[slopes["mean_surface_knots"].ravel(), slopes["mean_additive_knots"].ravel()]
+    np.testing.assert_allclose(found, exact, atol=1e-7)
+    for part, name in enumerate(["linear", "surface", "additive"]):
+        key = f"mean_{name}_shrinkage_log__"
+        gradient = shrinkage_density(term, part, point[key])[1]
+        np.testing.assert_allclose(gradient, slopes[key], atol=1e-7)
