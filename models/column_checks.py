@@ -11,9 +11,10 @@ from bnpreg.models.columns import Column, Label, listing, loosely, plain_label
 
 COUNT_OUTCOMES = ("count", "poisson", "negative_binomial")
 
-_NUMBER = re.compile(r"[-+−]?[$€£]?[-+−]?[.,]?\d[\d.,']*(e[-+]?\d+)?[%$€£]?")
+# Accounts write a negative number as (1.5) or 1.5-.
+_NUMBER = re.compile(r"[-+−(]?[$€£]?[-+−(]?[.,]?\d[\d.,']*(e[-+]?\d+)?[%$€£]?[-)]?")
 _DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d{4}|\d\d))([ T]\d\d?:.*)?")
-_NO_VALUE = {"na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "missing", "-", "--", ".", "?"}
+_NO_VALUE = {"na", "n/a", "n.a", "#n/a", "nan", "null", "none", "missing", "-", "--", ".", "?"}
 _ID_WORDS = {"id", "uid", "identifier", "rowid", "rowname", "rownames", "row", "unnamed"}
 _FEWEST_ID_ROWS = 10  # in fewer rows, real covariates are often all distinct
 _SAMPLE = 1_000  # labels enough to tell what a text column holds
@@ -64,8 +65,11 @@ def refuse_numbers_as_text(column: Column, otherwise: str = "") -> None:
         cause = f"stray spaces, as in {spaced[0]!r}"
         mend = "Remove the spaces and convert it with pd.to_numeric"
     else:
-        cause = f"entries such as {text[0]!r}"
-        mend = "Remove any units and convert it with pd.to_numeric"
+        example = next((v for v in text if not re.fullmatch(r"-?[0-9.]+", v)), text[0])
+        cause = f"entries such as {example!r}"
+        mend = (
+            "Remove any units, write negatives as -1, and convert it with pd.to_numeric"
+        )
     raise ValueError(
         f"Column {column.name!r} holds numbers read as text, with {cause}. {mend}.{otherwise}"
     )
@@ -112,8 +116,11 @@ def refuse_twins(column: Column, known: Sequence[Label] = ()) -> None:
         if numbers and isinstance(label, str) and re.fullmatch(r"\s*-?\d+(\.\d*)?\s*", label):
             twin = numbers.get(float(label), twin)
         if twin != label:
-            both_text = isinstance(twin, str) and isinstance(label, str)
-            cause = "case or spacing" if both_text else "type: one is text, the other is not"
+            cause = "type: one is text, the other is not"
+            if isinstance(twin, str) and isinstance(label, str):
+                cause = "case or spacing"
+                if len({"".join(v.casefold().split()) for v in (twin, label)}) > 1:
+                    cause = f"a full stop or in Unicode form ({twin!a} and {label!a})"
             where = " (counting those it was fitted on)" if known else ""
             raise ValueError(
                 f"Column {column.name!r} has labels{where} {twin!r} and {label!r}, which differ "

@@ -25,6 +25,8 @@ _INFERRED_KINDS = {
 }
 # Space between two digits is kept: "1 11" and "11 1" are different classes of different schools.
 _SPACING = re.compile(r"(?<!\d) | (?!\d)")
+_INVISIBLE = re.compile(r"[\x00\u00ad\u200b\u2060\ufeff]")
+_FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
 
 
 @dataclass(frozen=True)
@@ -117,9 +119,9 @@ def is_blank(value: Any) -> bool:
 
 
 def loosely(label: Label) -> str:
-    """Return a key shared by spellings that differ only in case, spacing or Unicode form."""
-    text = unicodedata.normalize("NFC", str(label)).replace("\ufeff", "").casefold()
-    return _SPACING.sub("", " ".join(text.split()))
+    """Return one key for spellings that differ in case, spacing, Unicode form or a full stop."""
+    text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", str(label))).casefold()
+    return _FULL_STOP.sub("", _SPACING.sub("", " ".join(text.split())))
 
 
 def listing(values: Sequence[Any], limit: int = 5) -> str:

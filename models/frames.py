@@ -94,6 +94,8 @@ class Frame:
         near = [spellings[key] for key in difflib.get_close_matches(loosely(name), spellings)]
         if near:
             return f"Did you mean {' or '.join(map(repr, near))}?"
+        if "Unnamed: 1" in self.names:  # what pandas calls the blank cell beside a title
+            return f"Its header is {listing(self.names)}: if that is a title, read with skiprows=."
         return f"Choose from its columns: {listing(self.names, limit=20)}."
 
 

@@ -393,3 +393,23 @@ def test_a_subset_reads_as_the_same_rows_of_the_original(rows):
     rows = sorted(rows)
     _, table = read()
     assert read(table.iloc[rows])[0] == read(pupils().iloc[rows])[0]
+
+
+@pytest.mark.parametrize("twin", ["girl.", "ｇｉｒｌ", "girl\0", "gi\u200brl"])
+def test_labels_that_look_alike_are_refused(twin):
+    data = {"y": [1.0, 2, 3, 4], "sex": ["girl", "boy", twin, "boy"]}
+    with pytest.raises(ValueError, match=r"'sex' has labels .* full stop or in Unicode form"):
+        read_table(data, "y", "sex")
+
+
+@pytest.mark.parametrize("negative", ["(1.5)", "1.5-", "−1.5"])
+def test_negative_numbers_read_as_text_do_not_become_categories(negative):
+    data = {"y": [1.0, 2, 3, 4], "profit": ["0.5", negative, "0.5", "2"]}
+    with pytest.raises(ValueError, match="'profit' holds numbers read as text") as refusal:
+        read_table(data, "y", "profit")
+    assert repr(negative) in str(refusal.value)
+
+
+def test_a_title_read_as_the_header_is_pointed_out():
+    with pytest.raises(ValueError, match="skiprows"):
+        read_table({"Report": ["y", "1"], "Unnamed: 1": ["x", "2"]}, "y", "x")
