@@ -57,7 +57,7 @@ def _encode_model(model: Regression) -> xr.Dataset:
     )
 
 
-def _decode_model(stored: xr.DataTree) -> Regression:
+def _decode_model(stored: xr.Dataset) -> Regression:
     fields, columns = json.loads(stored.attrs["spec"]), dict[str, Any]()
     for column, values in zip(fields["columns"], stored["table"].values, strict=True):
         if "levels" in column:
@@ -158,7 +158,7 @@ def load(path: str | os.PathLike) -> tuple[Regression, xr.DataTree]:
             f"{FORMAT_VERSION}. Upgrade bnpreg."
         )
     try:
-        model = _decode_model(tree.children[GROUP])
+        model = _decode_model(tree.children[GROUP].to_dataset())
         idata = _converted(tree.drop_nodes(GROUP), _from_text)
         own_posterior(model, idata)
     except (KeyError, IndexError, TypeError, ValueError) as error:
