@@ -67,9 +67,7 @@ def refuse_numbers_as_text(column: Column, otherwise: str = "") -> None:
     else:
         example = next((v for v in text if not re.fullmatch(r"-?[0-9.]+", v)), text[0])
         cause = f"entries such as {example!r}"
-        mend = (
-            "Remove any units, write negatives as -1, and convert it with pd.to_numeric"
-        )
+        mend = "Remove any units, write negatives as -1, and convert it with pd.to_numeric"
     raise ValueError(
         f"Column {column.name!r} holds numbers read as text, with {cause}. {mend}.{otherwise}"
     )
