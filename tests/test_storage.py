@@ -4,6 +4,7 @@ import datetime
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import arviz as az
 import h5netcdf
@@ -17,6 +18,7 @@ from fits import index_fit, index_model, pupils, sample, surface_fit
 import bnpreg as bnp
 from bnpreg.labels import decode_index, encode_index
 
+FORMAT_1 = Path(__file__).parent / "data" / "format_1.nc"
 DAYS = pd.date_range("2020-03-28", periods=3, tz="Europe/Oslo", name="day")
 
 
@@ -156,3 +158,17 @@ def test_other_models_and_other_traces_are_refused(tmp_path):
     with pytest.raises(TypeError, match="hand-written"):
         bnp.save(path, pm.Model(), idata)
     assert not path.exists()
+
+
+def test_a_file_of_format_1_still_predicts_what_it_did():
+    model, idata = bnp.load(FORMAT_1)
+    predictions = bnp.predict(model, idata, model.table)
+    for name in ("expected", "log_density"):
+        xr.testing.assert_allclose(predictions[name], idata["predictions"][name], rtol=1e-9)
+
+
+if __name__ == "__main__":  # writes FORMAT_1, which must stay as it is once a release has read it
+    model = index_model(pupils(20))
+    idata = sample(model, 5)
+    idata["predictions"] = bnp.predict(model, idata, model.table, random_seed=0)
+    bnp.save(FORMAT_1, model, idata)
