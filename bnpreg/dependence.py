@@ -1,6 +1,7 @@
 """How the expected outcome depends on each covariate, on the data's scale.
 
 That is a probability for a binary outcome, and the mean class, counted from 0, for an ordinal one.
+The mean of a "count" outcome under DP noise is slow to evaluate: there, lower `rows` and `draws`.
 """
 
 from collections.abc import Sequence
@@ -38,7 +39,9 @@ def values_of(model: Regression, covariate: Covariate, points: int) -> list[Any]
     if len(distinct := np.unique(column)) <= check_count("points", points, 2):
         return distinct.tolist()
     low, high = np.quantile(column, [TAIL, 1 - TAIL])
-    return np.linspace(*((low, high) if low < high else distinct[[0, -1]]), points).tolist()
+    if low == high:
+        low, high = distinct[[0, -1]]
+    return np.linspace(low, high, points).tolist()
 
 
 def expected(model: Regression, posterior: xr.Dataset, table: pd.DataFrame) -> np.ndarray:
@@ -47,26 +50,39 @@ def expected(model: Regression, posterior: xr.Dataset, table: pd.DataFrame) -> n
     return values.reshape(*values.shape[:3], -1)
 
 
-def _sample(model: Regression, posterior: xr.Dataset, rows: int) -> pd.DataFrame:
-    """Training rows evenly spread over the fitted values, so that a few average like them all."""
-    table = model.table
-    if len(table) <= check_count("rows", rows, 2):
-        return table
-    fitted = expected(model, posterior.isel(draw=[0, -1]), table).mean((0, 1))
-    order = np.argsort((fitted / model.spec.constants["units"][1]).sum(-1))
-    return table.iloc[order[((np.arange(rows) + 0.5) * len(table) / rows).astype(int)]]
+def _with(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
+    """A copy with a column set to one value, or to one for each row."""
+    copy, column = table.copy(), np.broadcast_to(np.array(values, object), len(table))
+    copy[name] = pd.Series(column, dtype=table[name].dtype).array
+    return copy
+
+
+def _rough(model: Regression, posterior: xr.Dataset, name: str, values: Any) -> np.ndarray:
+    """Each training row's E[y] with a column replaced, from a few draws and over all responses."""
+    fitted = expected(model, posterior.isel(draw=[0, -1]), _with(model.table, name, values))
+    return (fitted.mean((0, 1)) / model.spec.constants["units"][1]).sum(-1)
+
+
+def _spread(scores: np.ndarray, rows: int) -> np.ndarray:
+    """Rows at even quantiles of their scores, so that a few average as they all do."""
+    count = min(check_count("rows", rows, 1), len(scores))
+    return np.argsort(scores)[((np.arange(count) + 0.5) * len(scores) / count).astype(int)]
 
 
 def _averages(
     model: Regression, posterior: xr.Dataset, table: pd.DataFrame, name: str, values: Sequence[Any]
 ) -> np.ndarray:
     """The rows' mean E[y] with a column set to each value: chain by draw by value by response."""
-    copies = table.iloc[np.tile(np.arange(len(table)), len(values))].copy()
-    copies[name] = np.concatenate(
-        [np.broadcast_to(np.array(v, object), len(table)) for v in values]
-    )
-    results = expected(model, posterior, copies.infer_objects())
-    return results.reshape(*results.shape[:2], len(values), len(table), -1).mean(3)
+    which, rows = np.divmod(np.arange(len(values) * len(table)), len(table))
+    column = np.concatenate([np.broadcast_to(np.array(v, object), len(table)) for v in values])
+    copies = _with(table.iloc[rows], name, column)
+    shape = posterior.sizes["chain"], posterior.sizes["draw"], len(values)
+    totals = np.zeros((*shape, len(model.spec.schema.responses)))
+    for chunk, [results] in chunks(model, posterior, copies, ["expected"]):
+        present, starts = np.unique(which[chunk], return_index=True)
+        sums = np.add.reduceat(results, starts, axis=2)
+        totals[:, :, present] += sums.reshape(*sums.shape[:3], -1)
+    return totals / len(table)
 
 
 def _tidy(model: Regression, draws: np.ndarray, prob: float, **keys: Sequence[Any]) -> pd.DataFrame:
@@ -82,7 +98,7 @@ def partial_dependence(
     covariates: Any = None,
     *,
     points: int = 20,
-    rows: int = 100,
+    rows: int = 200,
     draws: int = 200,
     prob: float = PROB,
 ) -> pd.DataFrame:
@@ -94,12 +110,12 @@ def partial_dependence(
     """
     chosen = chosen_covariates(builder_model(model, "partial_dependence"), covariates)
     posterior = posterior_of(model, idata, draws)
-    table, parts = _sample(model, posterior, rows), []
+    parts = []
     for covariate in chosen:
-        values = values_of(model, covariate, points)
-        curve = _averages(model, posterior, table, covariate.name, values)
-        names = [covariate.name] * len(values)
-        parts.append(_tidy(model, curve, prob, covariate=names, value=values))
+        name, values = covariate.name, values_of(model, covariate, points)
+        picks = _spread(_rough(model, posterior, name, values[len(values) // 2]), rows)
+        curve = _averages(model, posterior, model.table.iloc[picks], name, values)
+        parts.append(_tidy(model, curve, prob, covariate=[name] * len(values), value=values))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -108,7 +124,7 @@ def marginal_effects(
     idata: xr.DataTree,
     covariates: Any = None,
     *,
-    rows: int = 1_000,
+    rows: int = 2_000,
     draws: int = 400,
     prob: float = PROB,
 ) -> pd.DataFrame:
@@ -119,19 +135,21 @@ def marginal_effects(
     """
     chosen = chosen_covariates(builder_model(model, "marginal_effects"), covariates)
     posterior = posterior_of(model, idata, draws)
-    table, parts = _sample(model, posterior, rows), []
+    parts = []
     for covariate in chosen:
-        name = covariate.name
+        name, column = covariate.name, model.table[covariate.name]
         if covariate.kind == "numeric":
-            column, step = table[name].to_numpy(), STEP * model.table[name].std()
-            ends = _averages(model, posterior, table, name, [column - step, column + step])
-            effects, contrasts = np.diff(ends, axis=2) / (2 * step), ["slope"]
+            step, contrasts = STEP * column.std(), ["slope"]
+            settings = [column.to_numpy() - step / 2, column.to_numpy() + step / 2]
         else:
-            first, *others = levels = values_of(model, covariate, 2)
-            means = _averages(model, posterior, table, name, levels)
-            effects = means[:, :, 1:] - means[:, :, :1]
-            contrasts = [f"{level} - {first}" for level in others]
-        names = [name] * len(contrasts)
+            levels = values_of(model, covariate, 2)
+            step, contrasts = 1.0, [f"{level} - {levels[0]}" for level in levels[1:]]
+            settings = [np.full(len(column), level, object) for level in levels]
+        before, after = (_rough(model, posterior, name, setting) for setting in settings[:2])
+        picks = _spread(after - before, rows)
+        table, settings = model.table.iloc[picks], [setting[picks] for setting in settings]
+        means = _averages(model, posterior, table, name, settings)
+        effects, names = (means[:, :, 1:] - means[:, :, :1]) / step, [name] * len(contrasts)
         parts.append(_tidy(model, effects, prob, covariate=names, contrast=contrasts))
     return pd.concat(parts, ignore_index=True)
 
@@ -140,7 +158,7 @@ def variable_importance(
     model: Regression,
     idata: xr.DataTree,
     *,
-    rows: int = 1_000,
+    rows: int = 2_000,
     draws: int = 200,
     prob: float = PROB,
 ) -> pd.DataFrame:
@@ -157,8 +175,7 @@ def variable_importance(
     before, sizes = expected(model, posterior, table), []
     names = [covariate.name for covariate in model.spec.schema.covariates]
     for name in names:
-        shuffled = table.copy()
-        shuffled[name] = donors[name].array
+        shuffled = _with(table, name, donors[name])
         sizes.append(np.sqrt(((expected(model, posterior, shuffled) - before) ** 2).mean(2) / 2))
     summary = _tidy(model, np.stack(sizes, 2), prob, covariate=names)
     return summary.sort_values(["response", "mean"], ascending=[True, False], ignore_index=True)

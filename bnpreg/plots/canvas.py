@@ -73,9 +73,9 @@ def band(ax: Axes, x: Any, summary: pd.DataFrame, prob: float) -> None:
 
 
 def whiskers(ax: Axes, x: Any, summary: pd.DataFrame) -> None:
-    few = len(summary) <= 60
-    ax.vlines(x, summary["lower"], summary["upper"], color=INK, alpha=0.5, lw=2 if few else 1)
-    ax.plot(x, summary["mean"], "o", color=INK, markersize=4 if few else 2.5)
+    width, alpha, size = (2, 0.5, 4) if len(summary) <= 150 else (1, 0.2, 2.5)
+    ax.vlines(x, summary["lower"], summary["upper"], color=INK, alpha=alpha, linewidth=width)
+    ax.plot(x, summary["mean"], "o", color=INK, markersize=size)
 
 
 def forest(ax: Axes | None, names: Iterable[Any], summary: pd.DataFrame, title: str) -> Axes:

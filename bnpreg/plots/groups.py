@@ -72,9 +72,9 @@ def plot_clusters(
         together += members.T @ members
 
     side = float(np.clip(0.1 * count, 4.8, 10))
-    ax = single(ax, (side + 1.2, side))
+    ax = single(ax, (1.1 * side + 1.2, side))
     image = ax.imshow(together / len(labels), cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
-    ax.figure.colorbar(image, ax=ax, shrink=0.7, label="probability of sharing a cluster")
+    ax.figure.colorbar(image, ax=ax, fraction=0.04, label="probability of sharing a cluster")
     for along in "xy":
         name_ticks(ax, along, (grouping.levels[k] for k in order))
     return label(ax, grouping.name, grouping.name)

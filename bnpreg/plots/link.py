@@ -95,6 +95,8 @@ def plot_link(
         bins = np.array_split(np.argsort(u), min(BINS, len(u) // 10 + 1))
         means = np.array([(u[b].mean(), y[b].mean()) for b in bins])
         ax.plot(*means.T, "o", color=ACCENT, markersize=4, label="binned means", zorder=4)
+        if len(schema.levels) > 2:
+            ax.locator_params(axis="y", integer=True)
     legend(ax)
     per = f" per unit of {schema.exposure}" if schema.exposure else ""
     return label(ax, INDEX, outcome_label(model) + per)

@@ -14,7 +14,7 @@ from bnpreg.intervals import PROB, interval
 from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.outcomes import Latent
 from bnpreg.models.regression import LOG_LINK, Regression
-from bnpreg.plots.canvas import ACCENT, Axes, band, label, legend, single, whiskers
+from bnpreg.plots.canvas import ACCENT, INK, Axes, band, label, legend, single, whiskers
 from bnpreg.plots.reading import data_of, position, some_rows
 
 POINTS, WHISKERS = 201, 300
@@ -66,7 +66,10 @@ def plot_error_variances(
     prob: float = PROB,
     ax: Axes | None = None,
 ) -> Axes:
-    """The error variances of up to 300 rows, given their outcomes, against their fitted means."""
+    """The error variances of up to 300 rows, given their outcomes, against their fitted means.
+
+    Where all rows share one variance, it is that variance's posterior.
+    """
     responses = builder_model(model, "plot_error_variances").spec.schema.responses
     j, posterior = position("response", response, responses), posterior_of(model, idata, draws)
     table = some_rows(model, WHISKERS)
@@ -74,9 +77,11 @@ def plot_error_variances(
     sds = noise.sds
     if "y_sticks" in posterior:
         sds = np.take_along_axis(sds, np.concatenate([*allocations(model, posterior, table)], 2), 2)
-    summary = interval(np.broadcast_to(sds * noise.stretch, noise.mean.shape) ** 2, prob)
-    ax = single(ax)
-    whiskers(ax, noise.mean.mean((0, 1)), summary)
+    variances, ax = (sds * noise.stretch) ** 2, single(ax)
+    if variances.shape[-1] == 1:
+        ax.hist(variances.ravel(), "auto", density=True, color=INK)
+        return label(ax, f"error variance of {_name(model, j)}", "posterior density")
+    whiskers(ax, noise.mean.mean((0, 1)), interval(variances, prob))
     ax.set_ylim(bottom=0)
     return label(ax, f"fitted {_name(model, j)}", "error variance")
 

@@ -13,7 +13,7 @@ from bnpreg.models.schema import Covariate
 from bnpreg.plots.canvas import ACCENT, INK, PLAIN, Axes, dots, label, legend, panels, single
 from bnpreg.plots.reading import outcome_label, position, require, some_rows
 
-BINS = 50
+BINS = 40
 
 
 def _numeric(model: Regression, names: Any = None) -> list[Covariate]:
@@ -53,7 +53,7 @@ def plot_surface(
     for at in range(len(schema.groups)):
         for name in effect_names(model, at):
             effects = posterior[f"{name}_effect"]
-            posterior[f"{name}_effect"] = 0 * effects + effects.mean(effects.dims[-1])
+            posterior[f"{name}_effect"] = 0 * effects + effects.mean(effects.dims[-1:])
     across, up = np.meshgrid(*(values_of(model, covariate, points) for covariate in pair))
     table = model.table.iloc[np.zeros(across.size, int)].copy()
     for column, values in model.table.items():
@@ -110,14 +110,10 @@ def plot_surface_knots(
     if model.spec.options["free_knots"]:
         edges = _edges(knots[a], rows[a]), _edges(knots[b], rows[b])
         counts = np.histogram2d(knots[a], knots[b], edges)[0].T
-        mesh = ax.pcolormesh(
-            *edges,
-            counts / idata["posterior"]["draw"].size / idata["posterior"]["chain"].size,
-            cmap="Oranges",
-            rasterized=True,
-        )
+        draws = idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"]
+        mesh = ax.pcolormesh(*edges, counts / draws, cmap="Oranges", vmin=0, rasterized=True)
         ax.figure.colorbar(mesh, ax=ax, label="expected knots in a cell")
-        ax.autoscale(False)
+        ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     else:
         places = np.unique([knots[a], knots[b]], axis=1)
         ax.plot(*places, "X", color=ACCENT, label="fixed knots")
