@@ -69,7 +69,7 @@ def surface(table):
 @pytest.fixture(scope="module")
 def binary(table):
     table = table.assign(**{Y: table[Y] > 5})
-    return with_draws(bnp.single_index(table, Y, X, outcome="binary", knots=4))
+    return with_draws(bnp.single_index(table, Y, X, outcome="binary", knots=4, degree=1))
 
 
 def fitted(fit, rows):
