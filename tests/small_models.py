@@ -60,7 +60,7 @@ def _shared(options):
         priors["y_dispersion"] = around(3)
     elif noise == "normal" and outcome not in ("binary", "poisson"):
         priors["y_variance"] = pm.InverseGamma.dist(4, 3)
-    options |= {"noise_atoms": 4, "effect_atoms": 4}
+    options |= {"noise_atoms": 4, "effect_atoms": 4} | options
     return y, priors
 
 

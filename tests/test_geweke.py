@@ -9,9 +9,10 @@ import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
 from bnpreg.custom_steps.general import MirrorMetropolis
 from bnpreg.custom_steps.inverse_wishart import InverseWishartProposal
-from bnpreg.custom_steps.kernels import direction, spline
 from bnpreg.custom_steps.updaters.covariance import Covariance
 from bnpreg.custom_steps.updaters.effects import DPEffects
+from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
+from bnpreg.custom_steps.updaters.link import Link
 from bnpreg.custom_steps.updaters.working import Likelihood
 
 pytestmark = pytest.mark.usefixtures("interpreted")
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("interpreted")
 BOTH = ["school", "town"]
 COMPONENTS = ["linear", "surface", "additive"]
 FAST = {
-    "index": lambda: index(),
+    "index": lambda: index(knots=12),
     "index-dp-groups": lambda: index(noise="dp", group="school", priors={"y_floor": 0.2}),
     "index-quadratic-skew-hetero": lambda: index(degree=2, noise="dp_skew", heteroscedastic=True),
     "index-cubic-binary": lambda: index(degree=3, outcome="binary", group=BOTH, effects="normal"),
@@ -31,8 +32,6 @@ FAST = {
     "index-negative-binomial": lambda: index(
         outcome="negative_binomial", group="school", effects="normal"
     ),
-    # Pair moves on the effects' atoms begin above twenty groups.
-    "index-many-groups": lambda: index(data=table(24, 22), group=BOTH),
     "surface": lambda: surface(),
     "surface-two": lambda: surface(y=TWO, select_knots=True),
     "surface-two-dp-groups": lambda: surface(
@@ -71,7 +70,20 @@ def test_fast_steps(name):
     step = default_steps(model)
     assert kinds(step) == {"CollapsedGibbs"}
     assert set(step.vars) == set(model.value_vars)
-    geweke.check(model, step, chains=chains(model))
+    geweke.check(model, step, chains=chains(model), rounds=6)
+
+
+def test_repeated_rounds_of_the_dp_effects(monkeypatch):
+    """Only tables of thousands of rows take several rounds in a sweep, so they are forced here."""
+
+    def three_rounds(move, self, backward):
+        assert self._rounds in (0, 3)
+        self._rounds = 3
+        move(self, backward)
+
+    _wrap(monkeypatch, DPEffects, "_move", three_rounds)
+    model = index(data=table(24, 12), group=BOTH, effect_atoms=6)
+    geweke.check(model, default_steps(model, sweeps=1))
 
 
 PAPER = {
@@ -148,18 +160,16 @@ def _wrap(monkeypatch, owner, name, wrong):
 
 
 def inflated_precision(monkeypatch):
-    def wrong(right, state, curve, prior, residual, weight, *rest):
-        right(state, curve, prior, residual, 1.5 * weight, *rest)
-
-    _wrap(monkeypatch, spline, "update_spline", wrong)
+    _wrap(monkeypatch, LatentNormal, "root", lambda right, self: 1.2 * right(self))
     return index()
 
 
 def forgotten_prior(monkeypatch):
-    def wrong(right, state, axis, *rest):
-        return right(state, axis._replace(pull=0 * axis.pull), *rest)
+    def wrong(right, self):
+        right(self)
+        self.index.pull.fill(0)
 
-    _wrap(monkeypatch, direction, "update_direction", wrong)
+    _wrap(monkeypatch, Link, "evaluate", wrong)
     return index()
 
 

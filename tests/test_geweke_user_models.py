@@ -25,7 +25,7 @@ FAST = "CollapsedGibbs"
 def link(name="g", x=X, kappa=1.5, **options):
     omega = bnp.VonMisesFisher(f"{name}_omega", np.arange(1.0, x.shape[1] + 1), kappa)
     tame = {"knots": 3, "slab": around(0.3), "polynomial": pm.Normal.dist([0.3, 0.3], 0.5)}
-    return bnp.free_knot_spline(name, bnp.index(x, omega), **tame | options)
+    return bnp.free_knot_spline(name, bnp.index(x, omega), degree=1, **tame | options)
 
 
 def schools(**options):
@@ -49,7 +49,7 @@ def linear_term_offset_and_intercept():
 
 
 def two_indexes():
-    normal(link("g", X[:, :2]) + link("h", X[:, 1:], degree=1))
+    normal(link("g", X[:, :2]) + link("h", X[:, 1:]))
     return {}
 
 

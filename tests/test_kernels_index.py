@@ -9,8 +9,15 @@ from hypothesis import strategies as st
 from monte_carlo import assert_follows, assert_frequencies, assert_mean
 from scipy import special, stats
 
-from bnpreg.custom_steps.kernels import atom_moves, direction, latent, mixture, spline
-from bnpreg.custom_steps.kernels.effects import group_totals
+from bnpreg.custom_steps.kernels import (
+    atom_moves,
+    direction,
+    effects,
+    latent,
+    mixture,
+    noise,
+    spline,
+)
 from bnpreg.custom_steps.kernels.random import new_state
 from bnpreg.custom_steps.values import fixed
 from bnpreg.models.pilot import index_metric, whitener
@@ -129,8 +136,8 @@ def test_the_direction_conserves_energy_in_short_steps(rng, heteroscedastic):
     y, start = residual + curve.value, index.omega.copy()
     for _ in range(20):
         chance = direction.update_direction(
-            state, index, curve, None, varying if heteroscedastic else None,
-            residual, weight, 1e-4, 300,
+            state, index, curve, None, residual, weight,
+            varying if heteroscedastic else None, 1e-4, 300,
         )  # fmt: skip
         assert chance > 1 - 1e-4
     assert np.linalg.norm(index.omega - start) > 0.01
@@ -225,8 +232,31 @@ def test_latent_responses_from_a_mixture(rng, ends):
     np.testing.assert_allclose(z - residual, 0.3)
 
 
-def test_group_totals(rng):
-    codes, effects = rng.integers(4, size=30).astype(np.uint32), rng.normal(size=5)
-    residual, weight = rng.normal(size=30), rng.gamma(2, size=30)
-    dense = np.array([weight * (residual + effects[codes]), weight]) @ np.eye(5)[codes]
-    np.testing.assert_allclose(group_totals(codes, effects, residual, weight), dense)
+@pytest.mark.parametrize("floor", [0.0, 0.1, 2.0])
+def test_an_atoms_variance_given_its_rows(rng, floor):
+    mix = some_mixture()[0]._replace(floor=floor, free_locations=False)
+    mix.counts[:], mix.shape[0], errors = [5, 0, 0, 0], 2.0, 0.6 * rng.normal(size=5)
+    rows, state = noise.Rows(*np.ones((5, 5)), np.zeros(5, int), errors), new_state(rng)
+    grid = np.geomspace(1e-3, 1e3, 20_000)
+    fit = stats.norm(0, np.sqrt(floor + grid)).logpdf(errors[:, None]).sum(0)
+    chances = special.softmax(fit + stats.invgamma(2).logpdf(grid) + np.log(grid))
+    starts, ends = rng.choice(grid, 10_000, p=chances), []
+    for start in starts:
+        mix.variances[0] = start
+        for _ in range(4):
+            noise.update_atoms(state, mix, rows)
+        ends.append(mix.variances[0])
+    assert np.mean(ends != starts) > 0.9
+    assert_follows(ends, lambda v: np.interp(v, grid, chances.cumsum()))
+
+
+def test_groups_are_gathered_and_scattered(rng):
+    codes, old = rng.integers(4, size=30).astype(np.uint32), rng.normal(size=4)
+    y, weight = rng.normal(size=30), rng.gamma(2, size=30)
+    groups = effects.Groups(codes, y - old[codes], weight, old, np.ones((3, 4)))
+    effects.gather(groups)
+    totals, weights = np.array([weight * y, weight]) @ np.eye(4)[codes]
+    np.testing.assert_allclose(groups.items[:2], [totals / weights, weights])
+    atoms, labels = rng.normal(size=3), np.array([2, 0, 2, 1])
+    effects.scatter(groups, atoms, labels)
+    np.testing.assert_allclose(groups.residual, y - atoms[labels][codes])

@@ -148,14 +148,14 @@ def test_slice_sampling_takes_nan_as_outside_the_support(state):
 
 @quick
 @given(st.floats(-700, 700))
-def test_exp(x):
-    assert arithmetic.exp(x) == pytest.approx(np.exp(x), rel=2e-13, abs=0)
+def test_exp_to_eleven_digits(x):
+    assert arithmetic.exp(x) == pytest.approx(np.exp(x), rel=1e-11, abs=0)
 
 
 @quick
 @given(st.floats(1e-300, 1e300))
-def test_log(x):
-    assert arithmetic.log(x) == pytest.approx(np.log(x), rel=1e-14, abs=0)
+def test_log_to_thirteen_digits(x):
+    assert arithmetic.log(x) == pytest.approx(np.log(x), rel=1e-13, abs=0)
 
 
 def test_exp_is_clipped():

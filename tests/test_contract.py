@@ -1,0 +1,171 @@
+"""One contract for every mean, noise and outcome, at the builders' default priors."""
+
+import itertools
+
+import arviz as az
+import cloudpickle
+import numpy as np
+import pymc as pm
+import pytensor
+import pytest
+from monte_carlo import assert_mean
+from pymc.step_methods.compound import flatten_steps
+from small_models import TWO, table
+
+import bnpreg as bnp
+from bnpreg.custom_steps.assignment import DefaultSteps
+
+pytestmark = pytest.mark.usefixtures("interpreted")
+
+DATA, DRAWS = table(30), 30
+MEANS = {
+    "index": (bnp.single_index, {"knots": 5}),
+    "surface": (bnp.surface, {"surface_knots": 3, "additive_knots": 1}),
+}
+NOISES = {
+    "normal": {"noise": "normal"},
+    "dp": {"noise": "dp"},
+    "skew": {"noise": "dp_skew"},
+    "hetero": {"noise": "normal", "heteroscedastic": True},
+    "dp+hetero": {"noise": "dp", "heteroscedastic": True},
+}
+OUTCOMES = {
+    "continuous": {"y": "continuous"},
+    "censored": {"y": "censored", "censored": (-0.3, 1.0)},
+    "ordinal": {"y": "ordinal", "outcome": "ordinal"},
+    "count": {"y": "count", "outcome": "count"},
+    "binary": {"y": "binary", "outcome": "binary"},
+    "poisson": {"y": "count", "outcome": "poisson", "exposure": "time"},
+    "negative_binomial": {"y": "count", "outcome": "negative_binomial"},
+    "several": {"y": TWO},
+}
+
+
+def build(mean, noise, outcome, /, **options):
+    builder, sizes = MEANS[mean]
+    options = sizes | NOISES[noise] | OUTCOMES[outcome] | options
+    return builder(DATA, x=["a", "c"], group="school", **options)
+
+
+def refusal(mean, noise, outcome):
+    """What the error must say, for a combination that makes no sense."""
+    if outcome == "several" and mean == "index":
+        return "single_index takes one response"
+    if outcome == "several" and noise == "skew":
+        return "Skewed DP noise takes one response"
+    if outcome in ("binary", "poisson", "negative_binomial") and noise != "normal":
+        return f"{outcome}.*{'heteroscedastic' if 'hetero' in noise else 'DP noise'}"
+    return None
+
+
+@pytest.mark.parametrize("case", list(itertools.product(MEANS, NOISES, OUTCOMES)), ids="-".join)
+def test_every_combination_has_one_fast_step_or_is_refused_by_name(case):
+    if message := refusal(*case):
+        with pytest.raises(ValueError, match=message):
+            build(*case)
+        return
+    model = build(*case)
+    [step] = flatten_steps(DefaultSteps(model.value_vars, model))
+    assert set(step.vars) == set(model.value_vars)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options", "message"),
+    [
+        ("count", {"censored": (0, 6)}, "censored= needs a continuous outcome"),
+        ("several", {"censored": (-9, 9)}, "Several responses.*censored"),
+        ("several", {"outcome": "count"}, "Several responses.*count"),
+        ("continuous", {"exposure": "time"}, "exposure='time' needs"),
+        ("continuous", {"noise": "student"}, "noise='student' is unknown"),
+        ("continuous", {"priors": {"y_shape": 2}}, "y_shape"),
+    ],
+)
+def test_options_that_do_not_apply_are_refused_by_name(outcome, options, message):
+    with pytest.raises(ValueError, match=message):
+        build("surface", "normal", outcome, **options)
+
+
+# Every mean, noise and outcome appears at least once.
+FITTED = [
+    ("index", "dp", "continuous", {"placement": "percentiles"}),
+    ("index", "hetero", "censored", {"effects": "normal"}),
+    ("index", "skew", "count", {"degree": 2}),
+    ("index", "normal", "binary", {}),
+    ("index", "normal", "negative_binomial", {}),
+    ("surface", "normal", "continuous", {"gram_prior": ["linear", "surface"]}),
+    ("surface", "dp", "ordinal", {"select_knots": True}),
+    ("surface", "normal", "poisson", {"effects": "normal"}),
+    ("surface", "dp+hetero", "several", {}),
+]
+
+
+def sample(model):
+    return pm.sample(
+        DRAWS,
+        tune=20,
+        chains=2,
+        cores=1,
+        model=model,
+        random_seed=0,
+        progressbar=False,
+        compute_convergence_checks=False,
+        bnpreg={"sweeps": 1},
+    )
+
+
+@pytest.fixture(scope="module", params=FITTED, ids=lambda case: "-".join(case[:3]))
+def fit(request):
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        model = build(*request.param[:3], **request.param[3])
+        idata = sample(model)
+        pm.compute_log_likelihood(idata, model=model, progressbar=False)
+        return model, idata, bnp.predict(model, idata, DATA, random_seed=0)
+
+
+def test_the_prior_predictive_has_the_shape_and_type_of_the_data(fit):
+    model, idata, _ = fit
+    y = pm.sample_prior_predictive(5, model=model, random_seed=0)["prior_predictive"]["y"]
+    assert y.shape == (1, 5, *idata["observed_data"]["y"].shape)
+    assert y.dtype.kind == idata["observed_data"]["y"].dtype.kind
+    assert np.isfinite(y).all()
+
+
+def test_predict_agrees_with_itself_and_with_the_log_likelihood(fit):
+    _, idata, prediction = fit
+    assert all(np.isfinite(array).all() for array in prediction.data_vars.values())
+    np.testing.assert_allclose(prediction["log_density"], idata["log_likelihood"]["y"])
+    error = (prediction["predicted"] - prediction["expected"]).values
+    assert_mean(error.reshape(-1, *error.shape[3:]), 0)
+    if "probability" in prediction:
+        chances = prediction["probability"].values
+        np.testing.assert_allclose(chances.sum(-1), 1)
+        np.testing.assert_allclose(chances @ np.arange(chances.shape[-1]), prediction["expected"])
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")  # so few draws have a wide tail
+def test_loo_has_one_score_a_row(fit):
+    model, idata, _ = fit
+    loo = az.loo(idata, pointwise=True)
+    assert loo.elpd_i.shape == (len(DATA),)
+    assert -np.inf < loo.elpd < bnp.lpds(model, idata, DATA)
+
+
+def test_a_pickled_model_gives_the_same_draws(fit):
+    model, idata, _ = fit
+    assert sample(cloudpickle.loads(cloudpickle.dumps(model)))["posterior"].equals(
+        idata["posterior"]
+    )
+
+
+def test_set_data_keeps_the_training_scaling_and_knots(fit):
+    model, idata, _ = fit
+    rows, model = [21, 3, 8], cloudpickle.loads(cloudpickle.dumps(model))
+    new = {data.name: data.get_value()[rows] for data in model.data_vars}
+    pm.set_data(new, model=model, coords={"row": rows})
+    options = {"model": model, "progressbar": False}
+    y = pm.sample_posterior_predictive(idata, random_seed=0, **options)["posterior_predictive"]["y"]
+    assert y.shape[:3] == (2, DRAWS, 3)
+    error = y.values - fit[2]["expected"].values[:, :, rows]
+    assert_mean(error.reshape(-1, *error.shape[3:]), 0)
+    again = pm.compute_log_likelihood(idata, extend_inferencedata=False, **options)["y"]
+    np.testing.assert_allclose(again, idata["log_likelihood"]["y"].values[:, :, rows])
