@@ -169,3 +169,21 @@ def test_set_data_keeps_the_training_scaling_and_knots(fit):
     assert_mean(error.reshape(-1, *error.shape[3:]), 0)
     again = pm.compute_log_likelihood(idata, extend_inferencedata=False, **options)["y"]
     np.testing.assert_allclose(again, idata["log_likelihood"]["y"].values[:, :, rows])
+
+
+def test_set_data_predicts_new_rows_of_a_hand_written_model():
+    x, codes, rows = DATA[["a", "c"]].to_numpy(), DATA["school"].factorize()[0], [21, 3, 8]
+    with pm.Model():
+        shown, school = pm.Data("x", x), pm.Data("code", codes)
+        u = bnp.index(shown, bnp.VonMisesFisher("omega", [1, 1]))
+        g = bnp.free_knot_spline("g", u, knots=5, placement="percentiles")
+        f = bnp.thin_plate("f", shown, surface_knots=3)
+        mean = pm.Deterministic("mean", g + f + bnp.dp_effects("school", school))
+        bnp.normal("y", mean, observed=DATA["continuous"].to_numpy())
+        idata = sample(None)
+        pm.set_data({"x": x[rows], "code": codes[rows]})
+        new = pm.sample_posterior_predictive(
+            idata, var_names=["mean", "y"], predictions=True, random_seed=0, progressbar=False
+        )["predictions"]
+    np.testing.assert_allclose(new["mean"], idata["posterior"]["mean"][..., rows], atol=1e-9)
+    assert new["y"].shape == (2, DRAWS, 3)
