@@ -112,7 +112,9 @@ def posterior_of(model: pm.Model, idata: Any, draws: int | None = None) -> xr.Da
         if (
             labels is not None
             and dim in posterior.dims
-            and not np.array_equal(np.asarray(labels).astype(str), posterior[dim].values.astype(str))
+            and not np.array_equal(
+                np.asarray(labels).astype(str), posterior[dim].values.astype(str)
+            )
         ):
             raise ValueError(
                 f"The trace's {dim!r} differs from the model's. Pass this model's own trace."

@@ -27,17 +27,23 @@ def prior_precision(gram: Any, component: Any, uses_gram: Any, xp: Any = pt) -> 
 def shrinkages(
     name: str, given: Sequence[Parameter], sizes: Sequence[int], uses_gram: Any, rows: int, dim: str
 ) -> list[TensorVariable]:
-    """A shrinkage for each component and response, log-normal around a unit of information."""
-    medians = resolve(f"{name}_shrinkage_medians", lambda: np.where(uses_gram, rows, 1))
-    centres = map(shared, np.log(medians))
+    """A shrinkage for each component and response.
+
+    The linear part must stay nearly free: if it could shrink away, knots would stand in for it.
+    """
+    medians = resolve(f"{name}_shrinkage_medians", lambda: np.where(uses_gram, rows, [300, 1, 1]))
+    priors = [
+        partial(pm.LogNormal.dist, shared(np.log(m)), sd)
+        for m, sd in zip(medians, (0.5, 3, 3), strict=True)
+    ]
     return [
         parameter(
             f"{name}_{part}_shrinkage",
             own if size else 1.0,
-            partial(pm.LogNormal.dist, mu, 3),
+            prior,
             (dim,),
         )
-        for part, own, size, mu in zip(COMPONENTS, given, sizes, centres, strict=True)
+        for part, own, size, prior in zip(COMPONENTS, given, sizes, priors, strict=True)
     ]
 
 

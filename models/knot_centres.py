@@ -35,5 +35,8 @@ def kmeans(points: np.ndarray, count: int) -> np.ndarray:
 
 
 def additive_centres(points: np.ndarray, count: int) -> np.ndarray:
-    """Covariates by knots: the sorted k-means centres of each column."""
-    return np.array([np.sort(kmeans(column[:, None], count)[:, 0]) for column in points.T])
+    """Covariates by knots: evenly spaced quantiles of each column.
+
+    k-means would spend centres on a long tail, and chains then differ in which knots come back.
+    """
+    return np.quantile(points, (np.arange(count) + 0.5) / count, axis=0).T

@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, cholesky, dot
-from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
+from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
 from bnpreg.custom_steps.kernels.plate import cross, plate_columns
 from bnpreg.custom_steps.kernels.random import accept, choose, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample
+
+STEP, STEP_SPREAD = 0.5, 1.0
 
 
 class System(NamedTuple):
@@ -40,12 +42,42 @@ class Knots(NamedTuple):
     lengths: Array
     first: int  # the design column of the first
 
+    def columns(self) -> slice:
+        return slice(self.first, self.first + len(self.positions))
+
 
 @kernel
-def assemble(system: System, P: Array) -> tuple[Array, Array, float]:
-    """B's posterior precision, that times its mean, and the prior mean's own quadratic form."""
+def _set_prior(system: System, covariance: Array, shrinkages: Array) -> float:
+    """Fill in inv(L^(1/2) Sigma L^(1/2)), and return half its log determinant summed over B's rows."""
+    d = len(covariance)
+    A = np.zeros((2 * d, d))
+    for i in range(d):
+        A[d + i, i] = 1.0
+        for j in range(d):
+            A[i, j] = covariance[i, j]
+    total = -len(system.component) * cholesky(A, d)
+    for i in range(d):
+        for part in system.component:
+            total -= math.log(shrinkages[part, i]) / 2
+        for j in range(d):
+            for part in range(len(shrinkages)):
+                system.prior[part, i, j] = dot(A[d + i], A[d + j]) / math.sqrt(
+                    shrinkages[part, i] * shrinkages[part, j]
+                )
+    return total
+
+
+@kernel
+def assemble(
+    system: System, P: Array, covariance: Array, shrinkages: Array
+) -> tuple[Array, Array, float]:
+    """B's posterior precision, that times its mean, and the prior's own log density at zero."""
     (q, d), gram, active = system.mean.shape, system.gram, system.active
-    A, b, square = np.empty((q * d, q * d)), np.zeros(q * d), 0.0
+    A, b, prior = (
+        np.empty((q * d, q * d)),
+        np.zeros(q * d),
+        _set_prior(system, covariance, shrinkages),
+    )
     for r in range(q):
         Q = system.prior[system.component[r]]
         for i in range(d):
@@ -57,8 +89,21 @@ def assemble(system: System, P: Array) -> tuple[Array, Array, float]:
                     pull += P[r, c] * Q[i, j] * system.mean[c, j]
             row[r * d + i] *= 1 + 1e-14  # rounding must not make a singular Gram matrix indefinite
             b[r * d + i] = pull + active[r] * dot(gram[r][q : q + d], system.noise[i])
-            square += pull * system.mean[r, i]
-    return A, b, square
+            prior -= pull * system.mean[r, i] / 2
+    return A, b, prior
+
+
+@leaf
+def adopt_factor(system: System, upper: Array, b: Array) -> float:
+    """Store a fresh Cholesky factor with its solve of b, and return their part of the log evidence."""
+    total = 0.0
+    for r in range(len(b)):
+        system.order[r // len(system.noise)] = r // len(system.noise)
+        assign(system.R[r][:-1], upper[r])
+        system.R[r, -1] = z = b[r] / upper[r, r]
+        add(b[r + 1 :], -z, upper[r][r + 1 :])
+        total += z**2 / 2 - math.log(upper[r, r])
+    return total
 
 
 @kernel
@@ -152,48 +197,65 @@ def log_knot_prior(knots: Knots, k: int, position: Array) -> float:
     return total
 
 
+@inlined
+def _log_scale(gain: float, dim: int) -> float:
+    """The median log step for a knot that adds this much evidence: the more, the stiffer it is."""
+    return math.log(STEP / math.sqrt(dim) / math.sqrt(1 + max(gain, 0.0)))
+
+
 @kernel
 def move_knot(
-    state: Array, system: System, knots: Knots, k: int, scale: float, log_odds: float, trial: Array
-) -> float:
+    state: Array, system: System, knots: Knots, k: int, local: bool, log_odds: float, trial: Array
+) -> None:
     """Choose among a knot's position and `len(trial)` others, with B integrated out.
 
-    The others are drawn around a centre that is itself drawn around the knot, so that all are
-    exchangeable (Tjelmeland 2004), or from the prior if `scale` is 0. With finite `log_odds`
-    the knot's indicator is chosen too. Return the squared distance moved.
+    The others come from the prior or, if `local`, from around a centre that is itself drawn around
+    the knot, so that all are exchangeable (Tjelmeland 2004). The step is drawn to suit the current
+    position, so each position's weight holds the chance that it would have drawn that step.
+    With finite `log_odds` the knot's indicator is chosen too.
     """
-    column, tries, d = knots.first + k, len(trial), len(system.noise)
-    dim, options = len(knots.z), np.empty((tries + 1, len(knots.z)))
+    column, tries, d, dim = knots.first + k, len(trial), len(system.noise), len(knots.z)
+    current, L = np.zeros((2, len(system.gram) + 1)), np.empty((d + 1, d))  # its column, and none
+    assign(current[0][:-1], system.gram[column])
+    current[0, -1] = system.gram[column, column]
+    drop(system, column)
+    Z = reduce(system, current)
+    absent = score(system, column, 0.0, Z[d:], L)
+    gain = score(system, column, current[0, -1], Z[:d], L) - absent
+    log_step = _log_scale(gain, dim) + STEP_SPREAD * normal(state)
+
+    options, noise, step = np.empty((tries + 1, dim)), np.empty(dim), math.exp(log_step)
     assign(options[tries], knots.positions[k])
-    noise, centre = np.empty(dim), options[tries].copy()
+    centre = options[tries].copy()
     for j in range(dim):
-        centre[j] += scale * normal(state)
+        centre[j] += step * normal(state)
     for t in range(tries):
         for j in range(dim):
             noise[j] = normal(state)
         for j in range(dim):
-            near = centre[j] + scale * noise[j]
-            options[t, j] = near if scale > 0 else knots.centres[k, j] + dot(knots.root[j], noise)
+            options[t, j] = (
+                centre[j] + step * noise[j]
+                if local
+                else knots.centres[k, j] + dot(knots.root[j], noise)
+            )
     plate_columns(knots.z, knots.lengths, options[:tries], trial)
-    products = cross(trial, system.columns, system.weight, False)
-    crosses = np.zeros((tries + 2, products.shape[1]))  # then the current column, and none
-    for t in range(tries):
-        assign(crosses[t], products[t])
-    assign(crosses[tries][:-1], system.gram[column])
-    crosses[tries, -1] = system.gram[column, column]
-
-    drop(system, column)
-    Z, L, logs = reduce(system, crosses), np.empty((d + 1, d)), np.empty(2 * tries + 2)
-    absent = score(system, column, 0.0, Z[-d:], L) - log_odds
+    crosses = cross(trial, system.columns, system.weight, False)
+    Z, logs = reduce(system, crosses), np.empty(2 * tries + 2)
     for t in range(tries + 1):
-        prior = log_knot_prior(knots, k, options[t]) if scale > 0 else 0.0
-        logs[2 * t] = prior + absent
-        logs[2 * t + 1] = prior + score(system, column, crosses[t, -1], Z[t * d : t * d + d], L)
+        own = (
+            gain
+            if t == tries
+            else score(system, column, crosses[t, -1], Z[t * d : t * d + d], L) - absent
+        )
+        chance = -(((log_step - _log_scale(own, dim)) / STEP_SPREAD) ** 2) / 2
+        prior = log_knot_prior(knots, k, options[t]) + chance if local else 0.0
+        logs[2 * t], logs[2 * t + 1] = prior - max(log_odds, 0.0), prior + own + min(log_odds, 0.0)
     t, on = divmod(choose(state, logs), 2)
-    append(system, trial[t] if t < tries else system.columns[column], crosses[t : t + 1], on == 1)
+    if t < tries:
+        append(system, trial[t], crosses[t : t + 1], on == 1)
+    else:
+        append(system, system.columns[column], current[:1], on == 1)
     assign(knots.positions[k], options[t])
-    add(options[tries], -1.0, knots.positions[k])
-    return dot(options[tries], options[tries])
 
 
 @leaf

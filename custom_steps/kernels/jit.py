@@ -1,7 +1,9 @@
 """How kernels are compiled, and how they call a density that they are handed."""
 
+import zlib
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -18,18 +20,27 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
+
+def _compile(function: Callable[..., Any], **options: bool) -> Any:
+    # Numba's cache watches only a function's own file, yet holds its callees from the others.
+    function.__qualname__ += f"_{_SOURCES:x}"
+    return numba.njit(cache=True, **options, **_OPTIONS)(function)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
-    return numba.njit(cache=True, nogil=True, _nrt=True, **_OPTIONS)(function)
+    return _compile(function, nogil=True, _nrt=True)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A leaf that is small enough to copy into every loop that calls it."""
-    return numba.njit(cache=True, forceinline=True, _nrt=False, **_OPTIONS)(function)
+    return _compile(function, forceinline=True, _nrt=False)
 
 
 def leaf(function: Callable[..., Any]) -> Any:
     """A kernel that allocates nothing, and so can skip Numba's atomic reference counts."""
-    return numba.njit(cache=True, nogil=True, _nrt=False, **_OPTIONS)(function)
+    return _compile(function, nogil=True, _nrt=False)
 
 
 def bind(function: Any, *arguments: Any, then: tuple = ()) -> Callable[..., Any]:

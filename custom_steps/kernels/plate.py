@@ -31,6 +31,29 @@ def plate_columns(z: Array, lengths: Array, knots: Array, out: Array) -> None:
 
 
 @kernel
+def plate_pull(
+    z: Array, lengths: Array, knots: Array, pull: Array, weight: Array
+) -> tuple[Array, Array]:
+    """Carry a gradient by the columns, `pull` times `weight`, back to the knots and log lengths."""
+    by_knot, by_length, scratch = np.zeros(knots.shape), np.zeros(len(z)), np.empty(BLOCK)
+    for start in range(0, len(weight), BLOCK):
+        w = weight[start : start + BLOCK]
+        for k in range(len(knots)):
+            block, source = scratch[: len(w)], pull[k][start:]
+            _squares(z, lengths, knots[k], start, block)
+            for i in range(len(w)):
+                block[i] = (log(block[i]) + 1) * source[i] * w[i]
+            for j in range(len(z)):
+                values, centre, first, second = z[j][start:], knots[k, j], 0.0, 0.0
+                for i in range(len(w)):
+                    first += block[i] * (centre - values[i])
+                    second += block[i] * (centre - values[i]) ** 2
+                by_knot[k, j] += first / lengths[j] ** 2
+                by_length[j] -= second / lengths[j] ** 2
+    return by_knot, by_length
+
+
+@kernel
 def plate_derivatives(z: Array, lengths: Array, knot: Array, out: Array) -> None:
     """One knot's column, followed by its derivative by each of the knot's coordinates."""
     column, factor = out[0], np.empty(z.shape[1])

@@ -116,6 +116,7 @@ class Conditional:
         self.likelihood.update(True)
 
     def start(self) -> None:
+        self.enter()
         self.likelihood.start()
         self.enter()
         if not np.isfinite(self.work.residual).all() or not np.isfinite(self.work.weight).all():

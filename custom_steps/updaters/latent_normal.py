@@ -139,9 +139,9 @@ class LatentNormal(Likelihood):
                 latent.draw_latent(state, *self._bounds, work.latent[0], rows.residual, rows.weight)
 
     def start(self) -> None:
-        if self.mixture and self.owns_mixture and np.ptp(self.mixture.variances) == 0:
-            self.mixture.counts.fill(0)
-            redraw_unused(self.values.state, self.mixture._replace(free_locations=False))
+        """A prior's mode may lie further from the errors' variance than a slice can step."""
+        if self.covariance.free and not self._several:
+            self.covariance.matrix[:] = np.mean(self.work.residual**2) or 1.0
 
     def update(self, first: bool) -> None:
         rows, work, state = self.rows, self.work, self.values.state

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri, dtrtrs
 
-from bnpreg.custom_steps.kernels.collapsed import System, assemble
+from bnpreg.custom_steps.kernels.collapsed import System, adopt_factor, assemble
 from bnpreg.custom_steps.kernels.plate import cross
 
 
@@ -25,12 +25,6 @@ def new_system(
     )
 
 
-def set_prior(system: System, covariance: np.ndarray, shrinkages: np.ndarray) -> None:
-    """Row precisions inv(L^(1/2) Sigma L^(1/2)) from components-by-responses shrinkages."""
-    root = shrinkages**-0.5
-    system.prior[:] = np.linalg.inv(covariance) * root[:, :, None] * root[:, None, :]
-
-
 def set_gram(system: System, changed: slice | None = None) -> None:
     """Recompute the cross-products of the changed columns, or of all."""
     rows = changed or slice(None)
@@ -38,19 +32,15 @@ def set_gram(system: System, changed: slice | None = None) -> None:
     system.gram[rows], system.gram[:, rows] = products, products.T
 
 
-def factor(system: System, P: np.ndarray) -> float:
-    """Factor B's posterior precision, and return the log marginal likelihood.
+def factor(system: System, P: np.ndarray, covariance: np.ndarray, shrinkages: np.ndarray) -> float:
+    """Factor B's posterior precision, and return the log marginal likelihood less `constant`.
 
-    It leaves out what `constant` gives. A precision that is not positive gives minus infinity.
+    `covariance` is the prior's Sigma, and `shrinkages` is components by responses. A precision
+    that is not positive gives minus infinity.
     """
-    A, b, square = assemble(system, P)
+    A, b, prior = assemble(system, P, covariance, shrinkages)
     lower, failed = dpotrf(A.T, lower=1, overwrite_a=1)
-    if failed:
-        return -np.inf
-    z = dtrtrs(lower, b, lower=1)[0]
-    system.R[:, :-1], system.R[:, -1], system.order[:] = lower.T, z, np.arange(len(P))
-    prior = np.linalg.slogdet(system.prior)[1][system.component].sum()
-    return (z @ z - square + prior) / 2 - np.log(lower.diagonal()).sum()
+    return -np.inf if failed else prior + adopt_factor(system, lower.T, b)
 
 
 def constant(system: System, P: np.ndarray) -> float:
@@ -73,4 +63,6 @@ def solve(system: System, noise: np.ndarray | float = 0.0) -> np.ndarray:
 def posterior_covariance(system: System) -> np.ndarray:
     """B's covariance right after `factor`, with the axes column, response, column, response."""
     lower = dpotri(system.R[:, :-1].T, lower=1)[0]
-    return (lower + np.tril(lower, -1).T).reshape(*system.mean.shape, *system.mean.shape)
+    full = lower + lower.T
+    np.fill_diagonal(full, lower.diagonal())
+    return full.reshape(*system.mean.shape, *system.mean.shape)

@@ -1,5 +1,7 @@
 """A thin-plate term as a regression whose coefficients can be integrated out."""
 
+from itertools import pairwise
+
 import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
@@ -17,6 +19,8 @@ from bnpreg.models.coefficients import Coefficients, prior_precision
 from bnpreg.models.constants import is_random
 from bnpreg.models.thin_plate import GramPrecision
 
+ANNEALING_BUDGET = 1e9  # rough nanoseconds
+
 
 class Surface(Term):
     uses_blas = True
@@ -33,6 +37,8 @@ class Surface(Term):
         )
         self.system.columns[1 : 1 + self._z.shape[1]] = self._z.T
         self.first = 1 + self._z.shape[1]
+        ends = np.searchsorted(self.system.component, range(4))
+        self.parts = [slice(*pair) for pair in pairwise(ends)]
         self.included = values.array(included)
 
         self.owned = alone and values.can_own(coefficients, term, family=Coefficients)
@@ -113,7 +119,7 @@ class Surface(Term):
 
     def place(self, knots: Knots) -> slice:
         """Recompute the columns of a set of knots, and return where they are."""
-        rows = slice(knots.first, knots.first + len(knots.positions))
+        rows = knots.columns()
         plate_columns(knots.z, knots.lengths, knots.positions, self.system.columns[rows])
         return rows
 
@@ -147,8 +153,7 @@ class Surface(Term):
         return np.array([hypers[:, VALUE] for hypers in self.hypers])
 
     def factor(self) -> float:
-        marginal.set_prior(self.system, self.sigma, self.shrinkages())
-        return marginal.factor(self.system, self.P)
+        return marginal.factor(self.system, self.P, self.sigma, self.shrinkages())
 
     def collapse(self) -> float:
         """Take the term out of the residual, integrate B out and return the log evidence."""
@@ -184,8 +189,22 @@ class Surface(Term):
                 )
         self.evaluate()
         self.work.residual -= self.value
-        self.collapse()
-        self.draw()
+        self._anneal()
+
+    def _anneal(self) -> None:
+        """Let the data in gradually, so that the knots do not freeze in the first mode they meet."""
+        work, full = self.work, self.work.weight.copy()
+        sweeps = int(np.clip(ANNEALING_BUDGET / (self.cost * len(full)), 20, 300))
+        for heat in np.geomspace(
+            min(4 * len(self.B) / len(full), 1), 1, sweeps if self.free_sets else 1
+        ):
+            misfit = (
+                (work.noise @ work.residual * work.residual) @ full
+            ).sum() / work.residual.size
+            work.weight[:] = full * heat / np.clip(misfit, 1e-3, 1)
+            self._move(False)
+            self.tidy()
+        work.weight[:] = full
 
     def scatter(self, B: np.ndarray | None = None) -> np.ndarray:
         """What the coefficients' prior adds to the scatter matrix of Sigma."""
@@ -200,11 +219,11 @@ class Surface(Term):
         pulled = self.P @ gap
         for part, hypers in enumerate(self.hypers):
             if hypers[0, FREE]:
-                rows = self.system.component == part
+                rows = self.parts[part]
                 update_shrinkages(
                     self.values.state,
                     hypers,
-                    float(rows.sum()),
+                    float(len(gap[rows])),
                     gap[rows].T @ pulled[rows] * precision,
                 )
 

@@ -11,6 +11,8 @@ from bnpreg.custom_steps.kernels.knot_derivatives import knot_derivatives
 from bnpreg.custom_steps.kernels.plate import cross, plate_columns
 from bnpreg.custom_steps.updaters import marginal
 from bnpreg.custom_steps.updaters.surface import Surface
+from bnpreg.custom_steps.updaters.surface_gradient import Gradient
+from bnpreg.custom_steps.values import prior_derivatives
 
 
 def knot_density(surface: Surface, knots: Knots, k: int) -> Callable[[np.ndarray], tuple]:
@@ -63,22 +65,9 @@ def shrinkage_density(surface: Surface, part: int, t: np.ndarray) -> tuple:
     evidence = surface.factor() if np.abs(t).max() < 100 else -np.inf
     if not np.isfinite(evidence):
         return -np.inf, t, np.eye(len(t))
-    rows = np.flatnonzero(system.component == part)
-    own, Q = slice(rows[0], rows[-1] + 1), system.prior[part]
-    gap, P = (marginal.solve(system) - system.mean)[own], surface.P[own, own]
-    fitted = (gap.T @ P @ gap * Q).sum(1)
-    unknown = (
-        np.einsum("ab,aibj->ij", P, marginal.posterior_covariance(system)[own, :, own]) * Q
-    ).sum(1)
-    prior = sum(hyper.log_prior(*arguments) for arguments in zip(hypers, t, x, strict=True))
-    power, rate, inverse, log_square, square = hypers[:, hyper.POWER :].T
-    slope = power - rate * x + inverse / x - 2 * log_square * t - 2 * square * x**2
-    curvature = rate * x + inverse / x + 2 * log_square + 4 * square * x**2
+    slope, determined = Gradient(surface).shrinkages(part)
+    prior, prior_slope, curvature = prior_derivatives(hypers)
     # The Fisher information is about half the number of coefficients that the data determine.
-    determined = np.maximum(len(rows) - unknown, 0)
-    information = determined * (0.25 + determined / (4 * len(rows)))
-    return (
-        evidence + prior,
-        slope + (fitted + unknown - len(rows)) / 2,
-        np.diag(information + curvature),
-    )
+    determined, count = np.maximum(determined, 0), np.count_nonzero(system.component == part)
+    information = determined * (1 + determined / count) / 4
+    return evidence + prior, slope + prior_slope, np.diag(information + curvature)

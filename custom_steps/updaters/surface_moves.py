@@ -9,8 +9,10 @@ from scipy.special import logit
 
 from bnpreg.custom_steps.base import Tuned
 from bnpreg.custom_steps.kernels.collapsed import Knots, log_knot_prior, move_knot
+from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
 from bnpreg.custom_steps.updaters import marginal
+from bnpreg.custom_steps.updaters.surface_hamiltonian import Hamiltonian
 
 if TYPE_CHECKING:
     from bnpreg.custom_steps.updaters.surface import Surface
@@ -40,7 +42,16 @@ class SurfaceMoves:
             if surface.selects and not any(knots is free for free in surface.free_sets)
             for k in range(len(knots.positions))
         ]
-        self._smallest = min(2 / np.sqrt(rows), 0.2)
+        self._joint = None
+        if self._free or self._fixed:
+            example = (self._free + self._fixed)[0][0], 0, True, 0.0, self._trial
+            self._move_knot = bind(move_knot, values.state, surface.system, then=example)
+        if (
+            1 in surface.system.component
+            and len(surface.lengths) > JOINT
+            and not surface.moving_prior
+        ):
+            self._joint = Hamiltonian(surface)
         free_lengths = len(surface.lengths) * int(surface.length_hypers[:, FREE].any())
         self._length_steps = [
             Tuned(values, 0.2, 0.4) for _ in range(free_lengths + bool(free_lengths))
@@ -53,7 +64,7 @@ class SurfaceMoves:
     def run(self, evidence: float, backward: bool) -> None:
         """Every stage takes its turns in random order, so reversing the stages reverses the whole."""
         self._evidence: float | None = evidence + self._surface.set_precision()
-        stages = [self._move_shrinkages, self._move_lengths, self._move_knots]
+        stages = [self._move_shrinkages, self._move_lengths, self._move_jointly, self._move_knots]
         for stage in stages[:: -1 if backward else 1]:
             stage()
 
@@ -87,6 +98,12 @@ class SurfaceMoves:
                 array[...] = old
         return float(np.exp(min(ratio, 0))) if np.isfinite(ratio) else 0.0
 
+    def _move_jointly(self) -> None:
+        if self._joint:
+            self._evidence = self._joint.run(
+                self._surface.factor() if self._evidence is None else self._evidence
+            )
+
     def _move_shrinkages(self) -> None:
         for part in self._rng.permutation(len(self._parts)):
             hyper = self._parts[part][self._rng.integers(len(self._parts[part]))]
@@ -101,7 +118,7 @@ class SurfaceMoves:
         return offset + sum(multiply(hyper, step) for hyper in lengths)
 
     def _move_lengths(self) -> None:
-        for axis in self._rng.permutation(len(self._length_steps)):
+        for axis in self._rng.permutation(len(self._length_steps))[:LENGTHS]:
             tuned = self._length_steps[axis]
             propose = partial(self._stretch, axis, tuned.scale * self._rng.standard_normal())
             tuned.record(self._metropolis(propose, self._surface.sets[0]))
@@ -113,22 +130,22 @@ class SurfaceMoves:
             if surface.selects
             else np.where(surface.included, np.inf, -np.inf)
         )
-        scales = self._smallest ** rng.random(len(turns)) * (rng.random(len(turns)) > FROM_PRIOR)
+        local = rng.random(len(turns)) > FROM_PRIOR
         for turn in rng.permutation(len(turns)):
             (knots, k), free = turns[turn], turn < len(self._free)
-            odds = float(np.clip(log_odds[knots.first - surface.first + k], -1e100, 1e100))
+            odds = float(log_odds[knots.first - surface.first + k])
             if surface.moving_prior:
                 self._metropolis(
-                    partial(self._nudge, knots, k, free * (scales[turn] or 1), odds), knots
+                    partial(self._nudge, knots, k, free * 0.01 ** rng.random(), odds), knots
                 )
             else:
-                trial, self._evidence = self._trial[: TRIES * free], None
-                move_knot(surface.values.state, surface.system, knots, k, scales[turn], odds, trial)
+                self._evidence = None
+                self._move_knot(knots, k, bool(local[turn]), odds, self._trial[: TRIES * free])
 
     def _nudge(self, knots: Knots, k: int, scale: float, log_odds: float) -> float:
         """A random-walk proposal, for a P that moves with the knots and so has no cheap update."""
         active, position = self._surface.system.active, knots.positions[k]
-        if abs(log_odds) < 1e100 and self._rng.random() < 0.5:
+        if np.isfinite(log_odds) and self._rng.random() < 0.5:
             active[knots.first + k] ^= 1
             return log_odds if active[knots.first + k] else -log_odds
         before = log_knot_prior(knots, k, position)
