@@ -55,7 +55,7 @@ class Evaluator:
         effects = [v for v in model.deterministics if v.name.endswith("_effect")] if data else []
         traced = [*effects, *model.free_RVs]
         used = set(ancestors(outputs, blockers=traced))
-        self.data = [v.name for v in data if v in used]
+        self.data = [v.name for v in data if v in used and "_prior_" not in v.name]
         self.variables = [v.name for v in traced if v in used]
         self._inputs = [
             model[name].type.clone(shape=[1 if b else None for b in model[name].broadcastable])()

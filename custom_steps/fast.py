@@ -63,7 +63,7 @@ class CollapsedGibbs(Step):
         values.allowed = set(values.owned)
         self.mirrors, self.truncation = mirrors(values), Truncation(self.conditional)
         # Updates whose cost is fixed would dominate the sweeps of a small model.
-        self._ration = int(np.clip(1e5 / self.conditional.cost, 1, 4))
+        self._ration = int(np.clip(1e5 / self.conditional.cost(), 1, 4))
         self.pace = Pace(self.conditional, self._lengths[0], self._sweeps)
 
     def start(self) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 
 from bnpreg.custom_steps.updaters.conditional import Conditional
 
-WATCHED_ROWS = 24
-TARGET = 2.0  # the largest autocorrelation time, in draws, to settle for
-LEAST = 3
-BUDGET = 4e7  # rough nanoseconds a draw
+WATCHED_ROWS = 60
+TARGET = 1.8  # the autocorrelation time, in draws, to settle for
+OVERHEAD, ROW_OVERHEAD = 1.2e5, 100  # rough nanoseconds that a draw costs beside its sweeps
+BUDGET = 6e7  # rough nanoseconds, which further sweeps in a draw must not exceed
 
 
 def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
@@ -26,24 +26,25 @@ def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
 
 class Pace:
     def __init__(self, conditional: Conditional, tune: int, sweeps: int | None) -> None:
-        self._work = conditional.work
-        self._most = max(1, int(BUDGET / (conditional.cost + 40_000)))
-        self.sweeps = sweeps or min(LEAST, self._most)
-        self._ends = [] if sweeps or tune < 50 else [tune // 8, tune // 3, tune]
+        self._conditional, self._work = conditional, conditional.work
+        self.sweeps = sweeps or self._bounded(1)
+        # The first window is burn-in. Each later one corrects the number of sweeps.
+        self._ends = [] if sweeps or tune < 50 else [tune // 8, tune // 2, tune]
         self._stride = max(1, len(self._work.weight) // WATCHED_ROWS)
         self._draws, self._history = 0, list[np.ndarray]()
+
+    def _bounded(self, sweeps: float) -> int:
+        cost = self._conditional.cost() + 25_000
+        least = 1.6 * (OVERHEAD + ROW_OVERHEAD * len(self._work.weight)) / cost
+        return max(1, round(min(max(sweeps, least), BUDGET / cost)))
 
     def record(self) -> None:
         if not self._ends:
             return
-        work, self._draws = self._work, self._draws + 1
-        self._history.append(
-            (work.latent[:, :: self._stride] - work.residual[:, :: self._stride]).ravel()
-        )
+        work, rows, self._draws = self._work, np.s_[:, :: self._stride], self._draws + 1
+        self._history.append((work.latent[rows] - work.residual[rows]).ravel())
         if self._draws in self._ends:
             if self._draws > self._ends[0]:
                 slowest = np.quantile(autocorrelation_time(np.array(self._history)), 0.9)
-                self.sweeps = int(
-                    min(max(round(self.sweeps * slowest / TARGET), LEAST), self._most)
-                )
+                self.sweeps = self._bounded(self.sweeps * max(slowest / TARGET, 1) ** 1.3)
             self._history = []

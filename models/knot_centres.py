@@ -5,7 +5,7 @@ import numpy as np
 ROWS = 5_000
 
 
-def default_counts(rows: int, covariates: int) -> tuple[int, int]:
+def default_counts(rows: int, covariates: int, responses: int) -> tuple[int, int]:
     """Surface knots, and additive knots for each covariate.
 
     Generous counts mix better than scarce ones, and the shrinkage silences what is not needed.
@@ -13,7 +13,8 @@ def default_counts(rows: int, covariates: int) -> tuple[int, int]:
     if covariates == 0:
         return 0, 0
     surface = int(np.clip(round(0.75 * np.sqrt(rows)), 4, 24 if covariates > 1 else 12))
-    additive = int(min(4, 24 // covariates, rows // (20 * covariates))) if covariates > 1 else 0
+    most = min(4, 32 // (covariates * responses), rows // (20 * covariates))
+    additive = most if covariates > 1 else 0
     return surface, additive
 
 

@@ -18,6 +18,7 @@ from bnpreg.models.dirichlet import draw_labels, flat, log_weights
 from bnpreg.models.distributions import BlockRV, half_log_det, random
 
 FAR = 1e200  # an open end; infinity would make gradients NaN
+NEGLIGIBLE = 1e-6
 EXACT_COUNTS = 12
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 
@@ -38,8 +39,13 @@ class Latent(NamedTuple):
         spread = pt.sqrt(self.floor[..., None] + self.variances)
         return self.mean[..., None] + sd * self.locations, sd * spread
 
-    def mix(self, values: Any) -> TensorVariable:
-        return (values * pt.exp(log_weights(self.sticks))).sum(-1)
+    def heavy(self) -> tuple[Any, Any, Any]:
+        """The weights, means and sds of the atoms that matter to an expectation."""
+        weights = pt.exp(log_weights(flat(self.sticks)))
+        kept = pt.nonzero(weights > NEGLIGIBLE)[0]
+        variances, locations = pt.broadcast_arrays(flat(self.variances), flat(self.locations))
+        few = self._replace(variances=variances[kept], locations=locations[kept])
+        return weights[kept] / weights[kept].sum(), *few.atoms()
 
     def log_mix(self, log_values: Any) -> TensorVariable:
         return pt.logsumexp(log_values + log_weights(self.sticks), axis=-1)
@@ -102,8 +108,8 @@ class ContinuousRV(BlockRV):
 
     @classmethod
     def expected(cls, z: Latent) -> TensorVariable:
-        shift = z.mix(z.locations) * pt.sqrt(z.variance * pt.exp(z.log_variance))
-        return z.mean + shift
+        shift = (z.locations * pt.exp(log_weights(z.sticks))).sum(-1)
+        return z.mean + shift * pt.sqrt(z.variance * pt.exp(z.log_variance))
 
 
 class CensoredRV(ContinuousRV):
@@ -130,8 +136,8 @@ class CensoredRV(ContinuousRV):
 
     @classmethod
     def expected(cls, z: Latent) -> TensorVariable:
-        (mean, sd), limits = z.atoms(), flat(z.limits)
-        return z.mix(mean + _excess(-mean, sd, -limits[0]) - _excess(mean, sd, limits[1]))
+        (weights, mean, sd), limits = z.heavy(), flat(z.limits)
+        return (mean + _excess(-mean, sd, -limits[0]) - _excess(mean, sd, limits[1])) @ weights
 
 
 class OrdinalRV(ContinuousRV):
@@ -157,8 +163,8 @@ class OrdinalRV(ContinuousRV):
     @classmethod
     def exceedance(cls, z: Latent) -> TensorVariable:
         """Rows by cutpoints: the probability of lying above each."""
-        mean, sd = z.atoms()
-        return z.mix(_cdf((mean - flat(z.limits)[:, None, None]) / sd)).T
+        weights, mean, sd = z.heavy()
+        return (_cdf((mean - flat(z.limits)[:, None, None]) / sd) * weights).sum(-1).T
 
     @classmethod
     def expected(cls, z: Latent) -> TensorVariable:
@@ -196,7 +202,7 @@ class CountRV(ContinuousRV):
     @classmethod
     def expected(cls, z: Latent) -> TensorVariable:
         """The sum of P(y > c): term by term for small c, and then by the midpoint integral."""
-        (mean, sd), reach = z.atoms(), flat(z.limits)[0]
+        (weights, mean, sd), reach = z.heavy(), flat(z.limits)[0]
         edges = cls.edge(np.arange(float(EXACT_COUNTS)), reach)
         head = _cdf((mean - edges[:, None, None]) / sd).sum(0)
         start = cls.edge(EXACT_COUNTS - 0.5, reach)
@@ -208,7 +214,7 @@ class CountRV(ContinuousRV):
             return pt.exp(limit) * _cdf((mean - limit) / capped) + pt.exp(below)
 
         tail = curved(bend) - curved(start) + (1 + reach) * _excess(mean, sd, bend)
-        return z.mix(head + tail)
+        return (head + tail) @ weights
 
 
 class VectorRV(ContinuousRV):

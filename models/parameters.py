@@ -8,7 +8,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from bnpreg.models.constants import evaluate, floats, is_random
 from bnpreg.models.distributions import InverseWishart, VonMisesFisher
@@ -20,6 +22,13 @@ type Parameter = Any
 def ours(variable: TensorVariable) -> TensorVariable:
     """Mark a variable for our step assignment, which sees variables one at a time."""
     variable.tag.bnpreg = True
+    # PyMC takes a prior's constants to have changed since sampling unless they are named data.
+    unnamed = [
+        v for v in ancestors([variable]) if isinstance(v, TensorSharedVariable) and not v.name
+    ]
+    for position, constant in enumerate(unnamed):
+        constant.name = f"{variable.name}_prior_{position}"
+        pm.modelcontext(None).register_data_var(constant)
     return variable
 
 

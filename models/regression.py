@@ -18,6 +18,7 @@ from bnpreg.models.table import Schema, read_table
 from bnpreg.models.variance_function import variance_function
 
 LOG_LINK = ("poisson", "negative_binomial")
+LARGEST_LOG_RATE = 30.0  # far past any count, yet within what a prior draw can generate
 CHOICES = {
     "noise": ("dp", "dp_skew", "normal"),
     "effects": ("dp", "normal"),
@@ -180,9 +181,10 @@ class Parts:
     def _observe_counts(self, mean: TensorVariable, observed: TensorVariable) -> None:
         if self.schema.exposure is not None:
             mean += pm.Data("log_exposure", self.schema.log_exposure(self.table), dims="row")
+        rate = pt.exp(pt.minimum(mean, LARGEST_LOG_RATE))
         if self.schema.outcome == "poisson":
-            pm.Poisson("y", pt.exp(mean), observed=observed, dims="row")
+            pm.Poisson("y", rate, observed=observed, dims="row")
             return
         given = self.priors("y", "dispersion").get("dispersion")
         alpha = parameter("y_dispersion", given, lambda: pm.LogNormal.dist(np.log(3), 1.5))
-        pm.NegativeBinomial("y", mu=pt.exp(mean), alpha=alpha, observed=observed, dims="row")
+        pm.NegativeBinomial("y", mu=rate, alpha=alpha, observed=observed, dims="row")

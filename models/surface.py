@@ -76,7 +76,9 @@ def _authors_priors(parts: Parts, smooth: np.ndarray) -> dict[str, Any]:
     """The priors of the examples that come with the authors' program."""
     z, options = parts.design, parts.options
     bent, rows = z[:, smooth], resolve("rows", lambda: len(z))
-    counts = knot_counts("mean", bent.shape, options["surface_knots"], options["additive_knots"])
+    counts = knot_counts(
+        "mean", (*bent.shape, parts.scale.size), options["surface_knots"], options["additive_knots"]
+    )
 
     def residual_covariance() -> np.ndarray:
         knots = floats(kmeans(bent, counts[0])), floats(additive_centres(bent, counts[1]))

@@ -167,11 +167,12 @@ def thin_plate(
     standard, p = (values - mean) / sd, len(mean)
     bends = np.arange(p) if smooth is None else np.asarray(smooth, dtype="int64")
     labels = list(labels or map(str, range(p)))
-    counts = knot_counts(name, (len(values), len(bends)), surface_knots, additive_knots)
+    level, covariance = _prior_units(variance, centre, scale)
+    responses = len(evaluate(level))
+    counts = knot_counts(name, (len(values), len(bends), responses), surface_knots, additive_knots)
 
     sizes = p + 1, counts[0], counts[1] * len(bends)
-    level, covariance = _prior_units(variance, centre, scale)
-    shape = sum(sizes), len(evaluate(level))
+    shape = sum(sizes), responses
     mend = "Lower surface_knots or additive_knots, or use fewer covariates or responses."
     check_coefficients(shape[0] * shape[1], name, mend)
     check_memory(3 * shape[0] * len(values), f"Sampling {name}", mend)

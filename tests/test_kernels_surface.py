@@ -53,9 +53,9 @@ def test_cross(rng, rows, a, b):
         np.testing.assert_allclose(plate.cross(new, other, w, symmetric), dense, atol=1e-10)
 
 
-def evidence(system, P):
+def evidence(system, P, *prior):
     marginal.set_gram(system)
-    return marginal.factor(system, P) + marginal.constant(system, P)
+    return marginal.factor(system, P, *prior) + marginal.constant(system, P)
 
 
 @pytest.mark.skipif(not REFERENCE.exists(), reason="../shared/data is absent")
@@ -72,9 +72,9 @@ def test_the_marginal_likelihood_matches_the_authors_program(number):
     plate.plate_columns(z, np.ones(2), np.array(case["surface_knots"]), X[3:5])
     for j, knots in enumerate(case["additive_knots"]):
         plate.plate_columns(z[j : j + 1], np.ones(1), np.array([knots]), X[5 + j :])
-    marginal.set_prior(system, sigma, np.array(case["lambda"]))
     P = prior_precision(X @ X.T, component, np.array(case["P_types"]) == "X'X", np)
-    assert evidence(system, P) == pytest.approx(case["log_marginal_likelihood"], abs=1e-7)
+    found = evidence(system, P, sigma, np.array(case["lambda"]))
+    assert found == pytest.approx(case["log_marginal_likelihood"], abs=1e-7)
 
 
 def some_system(rng, d):
@@ -84,8 +84,11 @@ def some_system(rng, d):
         rng.normal(size=(7, d)), component, rng.gamma(3, size=14), np.linalg.inv(0.7 * sigma)
     )
     system.columns[1:], system.active[3] = rng.normal(size=(6 + d, 14)), 0
-    marginal.set_prior(system, sigma, rng.gamma(2, size=(3, d)))
-    return system, linalg.block_diag([[2, 0.5], [0.5, 1]], np.eye(5))
+    P, shrinkages = linalg.block_diag([[2, 0.5], [0.5, 1]], np.eye(5)), rng.gamma(2, size=(3, d))
+    found = evidence(system, P, sigma, shrinkages)
+    for row, root in zip(system.prior, np.sqrt(shrinkages), strict=True):
+        np.testing.assert_allclose(row, np.linalg.inv(sigma * np.outer(root, root)))
+    return system, P, found
 
 
 def dense_posterior(system, P):
@@ -110,9 +113,9 @@ def assert_factor_is_exact(system, P):
 
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_factor(rng, d):
-    system, P = some_system(rng, d)
+    system, P, found = some_system(rng, d)
     logp, _, covariance = dense_posterior(system, P)
-    assert evidence(system, P) == pytest.approx(logp, abs=1e-9)
+    assert found == pytest.approx(logp, abs=1e-9)
     found = marginal.posterior_covariance(system).reshape(covariance.shape)
     np.testing.assert_allclose(found, covariance, atol=1e-9)
     assert_factor_is_exact(system, P)
@@ -120,8 +123,7 @@ def test_factor(rng, d):
 
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_columns_are_dropped_scored_and_appended_exactly(rng, d):
-    system, P = some_system(rng, d)
-    evidence(system, P)
+    system, P, _ = some_system(rng, d)
     for column, on in zip(rng.integers(2, 7, 12), rng.random(12) < 0.7, strict=True):
         new = rng.normal(size=(1, 14))
         crosses = plate.cross(new, system.columns, system.weight, False)

@@ -72,10 +72,13 @@ class Conditional:
             (term, self._in_view(term, move)) for term in self._active for move in term.moves
         ]
         self.uses_blas = any(part.uses_blas for part in (self.likelihood, *self.terms))
-        self.cost = sum(part.cost for part in (self.likelihood, *self._active)) * len(
+        self._mean = np.zeros(self.work.residual.shape)
+
+    def cost(self) -> float:
+        """Of a sweep, in rough nanoseconds."""
+        return (self.likelihood.cost + sum(term.cost() for term in self._active)) * len(
             self.work.weight
         )
-        self._mean = np.zeros(self.work.residual.shape)
 
     def _terms(self, total: Variable, response: int | None) -> Iterator[Term]:
         """A term of one among several responses works on a view of its own."""

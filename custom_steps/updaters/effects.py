@@ -23,8 +23,6 @@ START_CLUSTERS = 8
 class _Effects(Term):
     """Each group has a label, and takes that atom as its effect."""
 
-    cost = 3.0
-
     def prepare(
         self, values: Values, term: Variable, atoms: np.ndarray, labels: np.ndarray, sd: Any
     ) -> None:

@@ -89,7 +89,6 @@ class Link(Term):
                 then=(True,),
             )
             self.moves.append(self._move_spline)
-            self.cost += 10
 
     def _own_spline(self) -> spline.SplinePrior | None:
         values, term = self._values, self._term
@@ -142,7 +141,10 @@ class Link(Term):
                 then=(varying and varying.arguments(), 0.1, 1),
             )
             self.moves.append(self._move_direction)
-            self.cost += self._leaps * (8 + p / 3)
+
+    def cost(self) -> float:
+        p = len(self.index.omega) if self.index and self.free_direction else 0
+        return 10 + 1.3 * p**0.25 * (8 + p / 3)
 
     def evaluate(self) -> None:
         if self.free_direction:

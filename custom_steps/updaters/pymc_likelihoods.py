@@ -3,7 +3,7 @@
 import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
-from pytensor.scalar import Exp, Log, Sigmoid, Sub
+from pytensor.scalar import Exp, Log, Minimum, Sigmoid, Sub
 from scipy.special import gammaln
 
 from bnpreg.custom_steps.base import Tuned
@@ -12,6 +12,7 @@ from bnpreg.custom_steps.kernels.latent import draw_logistic
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample
 from bnpreg.custom_steps.updaters.working import Likelihood, Move, Term
 from bnpreg.custom_steps.values import Values
+from bnpreg.models.regression import LARGEST_LOG_RATE
 
 
 def _inside(graph: Graph, variable: Variable, link: type, *users: Variable) -> Variable | None:
@@ -24,6 +25,15 @@ def _inside(graph: Graph, variable: Variable, link: type, *users: Variable) -> V
     )
 
 
+def _log_rate(graph: Graph, rate: Variable, user: Variable) -> Variable | None:
+    """The argument of exp, behind the builders' cap, which no posterior comes near."""
+    mean = _inside(graph, rate, Exp, user)
+    if mean is None or not made_by(mean, Minimum) or not graph.only(mean, rate):
+        return mean
+    inner, cap = mean.owner.inputs
+    return inner if np.all(getattr(source(cap), "data", 0) >= LARGEST_LOG_RATE) else mean
+
+
 def linear_predictor(graph: Graph, rv: Variable) -> Variable | None:
     """The mean of a PyMC likelihood on its link's scale, if it has a working likelihood."""
     if made_by(rv, pm.Normal):
@@ -33,14 +43,14 @@ def linear_predictor(graph: Graph, rv: Variable) -> Variable | None:
     if made_by(rv, pm.Bernoulli, pm.Binomial):
         return _inside(graph, parameters(rv)[-1], Sigmoid, rv)
     if made_by(rv, pm.Poisson):
-        return _inside(graph, parameters(rv)[0], Exp, rv)
+        return _log_rate(graph, parameters(rv)[0], rv)
     if made_by(rv, pm.NegativeBinomial):  # PyMC stores alpha and sigmoid(log(alpha) - log(mu)).
         alpha, p = parameters(rv)
         odds = _inside(graph, p, Sigmoid, rv)
         if odds is not None and made_by(odds, Sub) and graph.only(odds, p):
             same, mu = (_inside(graph, term, Log, odds) for term in odds.owner.inputs)
             if same is not None and mu is not None and source(same) is source(alpha):
-                return _inside(graph, mu, Exp, odds.owner.inputs[1])
+                return _log_rate(graph, mu, odds.owner.inputs[1])
     return None
 
 

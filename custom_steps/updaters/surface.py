@@ -19,7 +19,7 @@ from bnpreg.models.coefficients import Coefficients, prior_precision
 from bnpreg.models.constants import is_random
 from bnpreg.models.thin_plate import GramPrecision
 
-ANNEALING_BUDGET = 1e9  # rough nanoseconds
+ANNEALING_BUDGET = 5e8  # rough nanoseconds
 
 
 class Surface(Term):
@@ -63,7 +63,10 @@ class Surface(Term):
         if self.owned:
             values.own(coefficients)
             self._moves = SurfaceMoves(self)
-            self.moves, self.cost = [self._move], self._moves.cost
+            self.moves = [self._move]
+
+    def cost(self) -> float:
+        return self._moves.cost()
 
     def _knot_sets(
         self, surface: Variable, additive: Variable, users: list[Variable]
@@ -192,9 +195,12 @@ class Surface(Term):
         self._anneal()
 
     def _anneal(self) -> None:
-        """Let the data in gradually, so that the knots do not freeze in the first mode they meet."""
+        """Let the data in gradually, so that the knots do not freeze in the first mode they meet.
+
+        The shrinkages wait: a component that shrinks away early never finds its features.
+        """
         work, full = self.work, self.work.weight.copy()
-        sweeps = int(np.clip(ANNEALING_BUDGET / (self.cost * len(full)), 20, 300))
+        sweeps = int(np.clip(ANNEALING_BUDGET / (self.cost() * len(full)), 30, 300))
         for heat in np.geomspace(
             min(4 * len(self.B) / len(full), 1), 1, sweeps if self.free_sets else 1
         ):
@@ -202,8 +208,8 @@ class Surface(Term):
                 (work.noise @ work.residual * work.residual) @ full
             ).sum() / work.residual.size
             work.weight[:] = full * heat / np.clip(misfit, 1e-3, 1)
-            self._move(False)
-            self.tidy()
+            self._moves.run(self.collapse(), False, shrink=False)
+            self.draw()
         work.weight[:] = full
 
     def scatter(self, B: np.ndarray | None = None) -> np.ndarray:

@@ -16,7 +16,7 @@ from bnpreg.custom_steps.values import prior_derivatives
 if TYPE_CHECKING:
     from bnpreg.custom_steps.updaters.surface import Surface
 
-DISTANCE = 1.0  # that a knot's coordinate travels, in the covariates' sds
+DISTANCE = 0.7  # that a knot's coordinate travels, in the covariates' sds
 MOST_LEAPS = 60
 
 
@@ -29,7 +29,7 @@ class Hamiltonian:
         self._size = self._knots.positions.size * self._free
         self._step = Tuned(surface.values, 0.2, 0.7, largest=1.0)
         self._mass, self._seen = (
-            np.full(self._size + sum(map(len, self._hypers.values())), 100.0),
+            np.full(self._size + sum(map(len, self._hypers.values())), 10.0),
             0,
         )
 
@@ -70,6 +70,9 @@ class Hamiltonian:
             4 / (10 + self._seen), 0.01
         )
 
+    def leaps(self) -> float:
+        return min(DISTANCE * np.median(self._mass) ** 0.5 / self._step.scale, MOST_LEAPS)
+
     def run(self, evidence: float) -> float:
         """From a fresh factor with this log evidence, to another."""
         values, x = self._surface.values, self._position()
@@ -77,7 +80,7 @@ class Hamiltonian:
         if values.tuning:
             self._adapt(force)
         steps = self._step.scale / np.sqrt(self._mass)
-        leaps = int(min(DISTANCE / np.median(steps), MOST_LEAPS) * values.rng.uniform(0.5, 1)) + 1
+        leaps = int(self.leaps() * values.rng.uniform(0.5, 1)) + 1
         steps = steps * values.rng.uniform(0.4, 1.3)
         momentum, start = values.rng.standard_normal(len(x)), x
         energy, gain = momentum @ momentum / 2 - evidence - prior, -np.inf

@@ -17,7 +17,7 @@ from bnpreg.custom_steps.updaters.surface_hamiltonian import Hamiltonian
 if TYPE_CHECKING:
     from bnpreg.custom_steps.updaters.surface import Surface
 
-TRIES = 8
+TRIES = 4
 FROM_PRIOR = 0.2
 
 
@@ -46,25 +46,35 @@ class SurfaceMoves:
         if self._free or self._fixed:
             example = (self._free + self._fixed)[0][0], 0, True, 0.0, self._trial
             self._move_knot = bind(move_knot, values.state, surface.system, then=example)
-        if (
-            1 in surface.system.component
-            and len(surface.lengths) > JOINT
-            and not surface.moving_prior
-        ):
-            self._joint = Hamiltonian(surface)
         free_lengths = len(surface.lengths) * int(surface.length_hypers[:, FREE].any())
+        free_surface = any(knots.first < surface.parts[1].stop for knots in surface.free_sets)
+        if (free_lengths or free_surface) and not surface.moving_prior:
+            self._joint = Hamiltonian(surface)
         self._length_steps = [
-            Tuned(values, 0.2, 0.4) for _ in range(free_lengths + bool(free_lengths))
+            Tuned(values, 0.2, 0.4) for _ in range(free_lengths * surface.moving_prior)
         ]
         self._parts = [hypers for hypers in surface.hypers if hypers[0, FREE]]
-        q, d = surface.B.shape
-        knot_cost = TRIES * (3 + q / 14 + (q * d) ** 2 * d / 10 / rows) + 10_000 / rows
-        self.cost = (len(self._free) + 3 * free_lengths + 3) * knot_cost + 300_000 / rows
+        (q, d), dim = surface.B.shape, len(surface.lengths)
+        column = 1.5 + dim / 4 + q / 14
+        self._gradient_cost = q * column + (300_000 + (q * d) ** 3 / 15) / rows
+        self._knot_cost = len(self._free) * (
+            TRIES * column + (20_000 + (q * d) ** 2 * d * 2) / rows
+        )
 
-    def run(self, evidence: float, backward: bool) -> None:
+    def cost(self) -> float:
+        """Of a sweep, in rough nanoseconds a row."""
+        return self._knot_cost + self._gradient_cost * (
+            2 + (self._joint.leaps() if self._joint else 0)
+        )
+
+    def run(self, evidence: float, backward: bool, shrink: bool = True) -> None:
         """Every stage takes its turns in random order, so reversing the stages reverses the whole."""
         self._evidence: float | None = evidence + self._surface.set_precision()
-        stages = [self._move_shrinkages, self._move_lengths, self._move_jointly, self._move_knots]
+        stages = [self._move_shrinkages] * shrink + [
+            self._move_lengths,
+            self._move_jointly,
+            self._move_knots,
+        ]
         for stage in stages[:: -1 if backward else 1]:
             stage()
 
@@ -109,18 +119,15 @@ class SurfaceMoves:
             hyper = self._parts[part][self._rng.integers(len(self._parts[part]))]
             self._metropolis(partial(multiply, hyper, 1.5 * self._rng.standard_normal()))
 
-    def _stretch(self, axis: int, step: float) -> float:
-        """One length or, past the last, all of them with the shrinkage that offsets a common factor."""
-        lengths, shrinkages = self._surface.length_hypers, self._surface.hypers[1]
-        if axis < len(lengths):
-            return multiply(lengths[axis], step)
-        offset = sum(multiply(hyper, 4 * step) for hyper in shrinkages if hyper[FREE])
-        return offset + sum(multiply(hyper, step) for hyper in lengths)
-
     def _move_lengths(self) -> None:
-        for axis in self._rng.permutation(len(self._length_steps))[:LENGTHS]:
+        """A random walk, where a moving P leaves no cheap gradient."""
+        for axis in self._rng.permutation(len(self._length_steps)):
             tuned = self._length_steps[axis]
-            propose = partial(self._stretch, axis, tuned.scale * self._rng.standard_normal())
+            propose = partial(
+                multiply,
+                self._surface.length_hypers[axis],
+                tuned.scale * self._rng.standard_normal(),
+            )
             tuned.record(self._metropolis(propose, self._surface.sets[0]))
 
     def _move_knots(self) -> None:

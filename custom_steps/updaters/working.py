@@ -29,11 +29,14 @@ class Term:
     value: np.ndarray
     response: Any = 0  # which rows of the working arrays it adds to
     uses_blas = False
-    cost = 0.0  # of a sweep, in rough nanoseconds a row
 
     def __init__(self, work: Working) -> None:
         self.work = work
         self.moves: list[Move] = []
+
+    def cost(self) -> float:
+        """Of its moves, in rough nanoseconds a row."""
+        return 3.0
 
     def evaluate(self) -> None:
         """Compute `value` from the variables' arrays."""
