@@ -12,6 +12,7 @@ from arviz_stats.base import array_stats
 from bnpreg.custom_steps.graph import Graph, made_by, source
 from bnpreg.custom_steps.updaters.conditional import mean_of
 from bnpreg.evaluation import Evaluator, arrays_of, chunks, posterior_of, quantity
+from bnpreg.models.constants import evaluate
 from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.effects import Effects
 from bnpreg.models.parameters import is_ours
@@ -46,13 +47,18 @@ def _fitted(model: pm.Model, posterior: xr.Dataset) -> Named:
         [(_, [fitted])] = chunks(model, posterior, model.table.iloc[rows], ["latent"])
         yield "fitted", _labelled(fitted, rows)
         yield "log_likelihood", _labelled(log_density.sum(-1))
-        return
+    else:
+        yield from _fitted_by_hand(model, posterior)
+
+
+def _fitted_by_hand(model: pm.Model, posterior: xr.Dataset) -> Named:
+    """The same for each observed variable of a hand-written model."""
     for rv in model.observed_RVs:
         outputs, rows = [quantity(model, rv, "log_density").sum()], None
-        if mean_of(Graph(model), rv) is not None and (mean := quantity(model, rv, "latent")).ndim:
-            if not mean.broadcastable[0]:
-                rows = _evenly(len(model.rvs_to_values[rv].eval(mode="FAST_COMPILE")), FITTED_ROWS)
-                outputs.append(mean[rows])
+        mean = None if mean_of(Graph(model), rv) is None else quantity(model, rv, "latent")
+        if mean is not None and mean.ndim and not mean.broadcastable[0]:
+            rows = _evenly(len(evaluate(model.rvs_to_values[rv])), FITTED_ROWS)
+            outputs.append(mean[rows])
         total, *fitted = Evaluator(model, outputs)({}, arrays_of(posterior))
         yield from ((f"fitted {rv.name}", _labelled(values, rows)) for values in fitted)
         yield f"log_likelihood {rv.name}", _labelled(total)
@@ -118,8 +124,8 @@ def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
     if len(bad):
         worst = bad["ess_bulk"].fillna(0).idxmin()
         warnings.warn(
-            f"{len(bad)} of {len(table)} quantities have not mixed (R-hat above {R_HAT} or ESS below "
-            f"{ESS}). The largest R-hat is {table['r_hat'].max():.3f}, and {worst} has ESS "
+            f"{len(bad)} of {len(table)} quantities have not mixed (R-hat above {R_HAT} or ESS "
+            f"below {ESS}). The largest R-hat is {table['r_hat'].max():.3f}, and {worst} has ESS "
             f"{bad['ess_bulk'].min():.0f}. Sample again with more draws, or more sweeps in each: "
             "pm.sample(draws=4000) or pm.sample(bnpreg={'sweeps': 50}).",
             ConvergenceWarning,

@@ -20,6 +20,7 @@ from bnpreg.custom_steps.updaters.conditional import mean_of
 from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.outcomes import ContinuousRV, Latent, OrdinalRV
 from bnpreg.models.regression import Regression, group_name
+from bnpreg.models.spline import check_count
 
 CHUNK = 2_000  # rows at a time
 _COMPILED: WeakKeyDictionary[pm.Model, dict[tuple, "Evaluator"]] = WeakKeyDictionary()
@@ -75,7 +76,7 @@ class Evaluator:
     def __call__(
         self, data: dict[str, np.ndarray], draws: dict[str, np.ndarray]
     ) -> list[np.ndarray]:
-        """Each output for each draw. The arrays in `draws` lead with chain and draw, as results do."""
+        """Each output for each draw. Both `draws` and the results lead with chain and draw."""
         arrays = [*(data[name] for name in self.data), *(draws[name] for name in self.variables)]
         arrays = [
             np.ascontiguousarray(a, dtype=v.dtype)
@@ -109,20 +110,15 @@ def posterior_of(model: pm.Model, idata: Any, draws: int | None = None) -> xr.Da
             f"The trace lacks {absent}. Pass this model's own trace, sampled without var_names."
         )
     for dim, labels in model.coords.items():
-        if (
-            labels is not None
-            and dim in posterior.dims
-            and not np.array_equal(
-                np.asarray(labels).astype(str), posterior[dim].values.astype(str)
-            )
-        ):
+        if labels is None or dim not in posterior.dims:
+            continue
+        if not np.array_equal(np.asarray(labels).astype(str), posterior[dim].values.astype(str)):
             raise ValueError(
                 f"The trace's {dim!r} differs from the model's. Pass this model's own trace."
             )
     if draws is None:
         return posterior
-    if draws < 1:
-        raise ValueError(f"draws={draws} must be 1 or more.")
+    draws = check_count("draws", draws, 1)
     each = min(-(-draws // posterior.sizes["chain"]), posterior.sizes["draw"])
     return posterior.isel(draw=np.arange(each) * posterior.sizes["draw"] // each)
 
@@ -146,8 +142,9 @@ def _new_effects(
         atoms = posterior[f"{name}_atoms"].values
         ends = np.exp(log_weights(posterior[f"{name}_sticks"].values, np)).cumsum(-1)[..., :-1]
     else:
-        sd = [parameters(model[f"{name}_effect"])[1]]
-        [sd] = compiled(model, ("sd", name), lambda: Evaluator(model, sd))({}, arrays_of(posterior))
+        spread = parameters(model[f"{name}_effect"])[1]
+        evaluator = compiled(model, ("sd", name), lambda: Evaluator(model, [spread]))
+        [sd] = evaluator({}, arrays_of(posterior))
     for j, label in enumerate(labels):
         rng = np.random.default_rng([seed, zlib.crc32(f"{name} {label}".encode(errors="replace"))])
         if f"{name}_atoms" in posterior:
@@ -169,7 +166,7 @@ def chunks(
     names: Sequence[str],
     random_seed: Any = 0,
 ) -> Iterator[tuple[slice, list[np.ndarray]]]:
-    """The named quantities for a clean table, a chunk of rows at a time, as chain by draw by row."""
+    """The named quantities, as chain by draw by row, for each chunk of a clean table."""
     schema, rng = model.spec.schema, np.random.default_rng(random_seed)
     evaluator = compiled(
         model,
@@ -180,10 +177,8 @@ def chunks(
     evaluator.seed(rng)
     for start in range(0, len(table), CHUNK):
         rows = table.iloc[start : start + CHUNK]
-        data, extended = (
-            {"x": schema.design(rows), "log_exposure": schema.log_exposure(rows)},
-            dict(draws),
-        )
+        data = {"x": schema.design(rows), "log_exposure": schema.log_exposure(rows)}
+        extended = dict(draws)
         if "y_observed" in evaluator.data:
             data["y_observed"] = schema.response(rows)
         for position, grouping in enumerate(schema.groups):

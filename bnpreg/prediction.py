@@ -26,10 +26,10 @@ def predict(
 ) -> xr.Dataset:
     """Posterior draws for each row of `data`, over chain, draw, row and, if several, response.
 
-    `expected` is the mean of y given the covariates and groups, and `predicted` a draw of y; classes
-    count from 0. Binary and ordinal outcomes add each class's `probability`, and `log_density`
-    comes when `data` has the outcome. An unseen group gets a new effect in each draw. `draws`
-    thins the posterior to about that many.
+    `expected` is the mean of y given the covariates and groups, and `predicted` a draw of y.
+    Binary and ordinal classes count from 0, and each has a `probability`. `log_density` comes
+    when `data` has the outcome. An unseen group gets a new effect in each draw. `draws` thins
+    the posterior to about that many.
     """
     schema = builder_model(model, "predict").spec.schema
     table, posterior = schema.clean(data), posterior_of(model, idata, draws)
@@ -43,7 +43,7 @@ def predict(
     if schema.has_outcome(table):
         extra["log_density"] = {}
 
-    lead = tuple(map(len, coords.values()))
+    lead = posterior.sizes["chain"], posterior.sizes["draw"], len(table)
     shapes = {name: lead + tuple(map(len, dims.values())) for name, dims in extra.items()}
     check_memory(
         sum(np.prod(shape, dtype=float) for shape in shapes.values()),

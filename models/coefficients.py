@@ -37,12 +37,7 @@ def shrinkages(
         for m, sd in zip(medians, (0.5, 3, 3), strict=True)
     ]
     return [
-        parameter(
-            f"{name}_{part}_shrinkage",
-            own if size else 1.0,
-            prior,
-            (dim,),
-        )
+        parameter(f"{name}_{part}_shrinkage", own if size else 1.0, prior, (dim,))
         for part, own, size, prior in zip(COMPONENTS, given, sizes, priors, strict=True)
     ]
 

@@ -64,7 +64,7 @@ class StickLabels(Discrete):
 def stick_breaking(
     name: str, atoms: int, concentration: Parameter, mean: float
 ) -> tuple[TensorVariable, str]:
-    """Add a DP's concentration, of this prior `mean`, and its sticks. Return them and the atoms' dim."""
+    """Add a concentration of this prior `mean`, and sticks. Return those and the atoms' dim."""
     if not isinstance(atoms, int | np.integer) or atoms < 2:
         raise ValueError(f"{name} has atoms={atoms!r}; a DP needs a whole number, 2 or more.")
     alpha = parameter(f"{name}_concentration", concentration, lambda: pm.Gamma.dist(2, 2 / mean))

@@ -156,7 +156,7 @@ class Observation:
         if mean.ndim < self.data.ndim:
             mean = pt.broadcast_to(mean, self.data.shape)
         log_variance = floats(0.0 if log_variance is None else log_variance)
-        latent = Latent(mean, log_variance, variance, *map(floats, mixture), self.limits)
+        latent = Latent._make([mean, log_variance, variance, *map(floats, mixture), self.limits])
         return pm.modelcontext(None).register_rv(
             self.kind.rv_op(*latent), self.name, observed=self.data, dims=self.dims
         )

@@ -146,7 +146,7 @@ class Parts:
         return terms
 
     def observe(self, mean: TensorVariable, varies_with: Any, variance: Parameter = None) -> None:
-        """Add the group effects to `mean`, and the likelihood. The variance may depend on `varies_with`."""
+        """Observe `mean` plus the group effects. A variance function takes `varies_with`."""
         schema, options = self.schema, self.options
         mean = sum(self.group_effects(), start=mean)
         dims = ("row", "response")[: self.y.ndim]

@@ -157,7 +157,7 @@ def inclusion_indicators(name: str, inclusion: Parameter, default: Any, dim: str
             raise ValueError(f"{name}_inclusion={inclusion} is a probability; keep it in (0, 1].")
         if np.all(np.asarray(inclusion) == 1):
             return pt.constant(np.ones(len(pm.modelcontext(None).coords[dim]), dtype="int64"))
-    dims = (dim,) if getattr(inclusion, "ndim", np.ndim(0)) or isinstance(inclusion, list) else ()
+    dims = (dim,) if np.ndim(inclusion) else ()
     chance = parameter(f"{name}_inclusion", inclusion, lambda: floats(default), dims)
     return ours(pm.Bernoulli(f"{name}_included", chance, dims=dim))
 

@@ -84,9 +84,8 @@ def _authors_priors(parts: Parts, smooth: np.ndarray) -> dict[str, Any]:
         knots = floats(kmeans(bent, counts[0])), floats(additive_centres(bent, counts[1]))
         X = evaluate(design(floats(z), smooth, *knots, np.ones(len(smooth))))
         residual = parts.rough - X @ np.linalg.lstsq(X, parts.rough)[0]
-        return np.cov(residual.T) + 1e-6 * parts.scale**2 * (
-            np.eye(*parts.scale.shape or [1]).squeeze()
-        )
+        least = 1e-6 * parts.scale**2
+        return np.cov(residual.T) + (np.diag(least) if least.ndim else least)
 
     scatter = shared(AUTHORS_DF * resolve("least_squares_covariance", residual_covariance))
     median = rows / 2 / np.sqrt(2)  # of a log-normal with mean and sd rows / 2
