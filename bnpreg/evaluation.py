@@ -19,7 +19,7 @@ from bnpreg.custom_steps.graph import Graph, made_by, parameters
 from bnpreg.custom_steps.updaters.conditional import mean_of
 from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.outcomes import ContinuousRV, Latent, OrdinalRV
-from bnpreg.models.regression import Regression, group_name
+from bnpreg.models.regression import LARGEST_LOG_RATE, Regression, group_name
 from bnpreg.models.spline import check_count
 
 CHUNK = 2_000  # rows at a time
@@ -37,7 +37,7 @@ def quantity(model: pm.Model, rv: Variable, name: str) -> Variable:
         return rv
     if not made_by(rv, ContinuousRV):
         mean = mean_of(Graph(model), rv)
-        return {"latent": mean, "expected": pt.exp(mean)}[name]
+        return {"latent": mean, "expected": pt.exp(pt.minimum(mean, LARGEST_LOG_RATE))}[name]
     z = Latent(*parameters(rv))
     if name == "latent":
         return z.mean if rv.ndim == 2 else ContinuousRV.expected(z)

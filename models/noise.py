@@ -15,7 +15,7 @@ from bnpreg.models.constants import adopt_units, as_data, evaluate, floats, reso
 from bnpreg.models.dirichlet import stick_breaking
 from bnpreg.models.distributions import InverseWishart
 from bnpreg.models.outcomes import FAR, Latent
-from bnpreg.models.parameters import Parameter, coordinate, ours, parameter
+from bnpreg.models.parameters import Parameter, check_covariance, coordinate, fixed, ours, parameter
 
 NOISE_ATOMS = 20
 LARGEST_TIE = 0.3
@@ -173,6 +173,10 @@ def response_covariance(
     if scale.ndim == 0:
         return parameter(name, given, lambda: pm.InverseGamma.dist(1.5, shared(least / 2)))
     d = len(scale)
+    if isinstance(given, Variable) and given.ndim != 2:
+        raise ValueError(f"{name} is a matrix; give it a prior such as InverseWishart.dist().")
+    if given is not None and not isinstance(given, Variable):
+        check_covariance(name, given, d)
     dims = dims or (coordinate(f"{name}_row", d), coordinate(f"{name}_column", d))
     prior = shared(np.diag(least))
     return parameter(name, given, lambda: InverseWishart.dist(d + 2, prior), dims, positive=False)
@@ -233,7 +237,7 @@ def dp_normal(
     if floor is None:
         tied = not (relative or y.discrete)
         floor = float(resolve(f"{name}_floor", lambda: tie_floor(name, y.exact) if tied else 0))
-    if floor < 0:
+    if fixed(f"{name}_floor", floor) < 0:
         raise ValueError(f"floor={floor} is a variance; it cannot be negative.")
 
     sticks, atom = stick_breaking(name, atoms, concentration, 0.5)

@@ -7,6 +7,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.transforms import IntervalTransform, LogTransform
+from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
@@ -42,6 +44,49 @@ def coordinate(name: str, values: Any) -> str:
     return name
 
 
+def _check_shape(name: str, shape: tuple[int, ...], dims: tuple[str, ...]) -> None:
+    if not shape:
+        return
+    wanted = tuple(int(evaluate(pm.modelcontext(None).dim_lengths[dim])) for dim in dims)
+    pairs = zip(reversed(shape), reversed(wanted), strict=False)
+    if len(shape) > len(wanted) or any(have not in (1, want) for have, want in pairs):
+        raise ValueError(f"{name} was given the shape {shape}, and needs {wanted or 'a scalar'}.")
+
+
+def support(variable: TensorVariable) -> tuple[float, float]:
+    """The ends of a free variable's range, as far as its transform and fixed bounds tell."""
+    transform = pm.modelcontext(None).rvs_to_transforms[variable]
+    if transform is None:
+        return -np.inf, np.inf
+    if isinstance(transform, IntervalTransform):
+        bounds = transform.args_fn(*variable.owner.inputs)
+        if not any(bound is not None and is_random(floats(bound)) for bound in bounds):
+            lower, upper = (None if end is None else evaluate(floats(end)) for end in bounds)
+            return (
+                -np.inf if lower is None else lower.min(),
+                np.inf if upper is None else upper.max(),
+            )
+    return 0, np.inf if isinstance(transform, LogTransform) else 1
+
+
+def check_covariance(name: str, value: Any, size: int) -> None:
+    matrix = np.asarray(value, dtype=float)
+    if not (
+        matrix.shape == (size, size)
+        and np.isfinite(matrix).all()
+        and np.allclose(matrix, matrix.T, atol=1e-10 * np.abs(matrix).max())
+        and np.linalg.eigvalsh(matrix)[0] > 0
+    ):
+        raise ValueError(f"{name} must be a symmetric, positive definite {size} by {size} matrix.")
+
+
+def fixed(name: str, given: Any) -> np.ndarray:
+    """An argument that must be a constant."""
+    if isinstance(given, Variable) or not np.isfinite(np.asarray(given, dtype=float)).all():
+        raise ValueError(f"{name} must be given as finite numbers; it cannot have a prior.")
+    return np.asarray(given, dtype=float)
+
+
 def parameter(
     name: str,
     given: Parameter,
@@ -59,12 +104,14 @@ def parameter(
         if not np.all(np.isfinite(given)) or (positive and np.any(np.asarray(given) <= 0)):
             kind = "positive" if positive else "finite"
             raise ValueError(f"{name}={given} must be {kind}, or a prior such as pm.Gamma.dist().")
+        _check_shape(name, np.shape(given), dims)
     elif given in model.free_RVs:
         ours(given)
     elif given.owner and isinstance(given.owner.op, pm.Distribution):
+        _check_shape(name, tuple(length or 1 for length in given.type.shape), dims)
         given = change_dist_size(given, shape[: len(dims) - given.owner.op.ndim_supp])
         variable = model.register_rv(given, name, dims=dims or None)
-        if positive and model.rvs_to_transforms[variable] is None:
+        if positive and support(variable)[0] < 0:
             raise ValueError(f"{name} is positive; give it a prior such as pm.LogNormal.dist().")
         return ours(variable)
     given = floats(given)
@@ -77,11 +124,21 @@ def _families() -> dict[str, Any]:
     return {name: cls for name, cls in named.items() if getattr(cls, "rv_type", None)}
 
 
+def _check_parameters(name: str, prior: TensorVariable) -> None:
+    """Evaluate the conditions that the prior's logp puts on its parameters."""
+    value = prior.type()
+    for variable in ancestors([pm.logp(prior, value)]):
+        if variable.owner and isinstance(check := variable.owner.op, CheckParameterValue):
+            conditions = [c for c in variable.owner.inputs[1:] if value not in ancestors([c])]
+            if not all(evaluate(condition).all() for condition in conditions):
+                raise ValueError(f"priors[{name!r}] has bad parameters; it needs {check.msg}.")
+
+
 def encode_prior(name: str, prior: Parameter) -> Any:
     """A number, or a `.dist()` with constant parameters, as JSON-safe data."""
-    if not isinstance(prior, Variable):
+    if not isinstance(prior, Variable) and np.asarray(prior).dtype.kind in "biuf":
         return np.asarray(prior, dtype=float).tolist()
-    op = prior.owner and prior.owner.op
+    op: Any = prior.owner and prior.owner.op if isinstance(prior, Variable) else None
     family = next((key for key, cls in _families().items() if type(op) is cls.rv_type), None)
     plain = family and getattr(op, "signature", None)
     if not plain or any(map(is_random, op.dist_params(prior.owner))):
@@ -89,6 +146,7 @@ def encode_prior(name: str, prior: Parameter) -> Any:
             f"priors[{name!r}] must be a number or a plain distribution with fixed parameters, "
             "such as pm.Gamma.dist(2, 1). For any other prior, write the model with the blocks."
         )
+    _check_parameters(name, prior)
     values = [evaluate(value).tolist() for value in op.dist_params(prior.owner)]
     return {"family": family, "parameters": values}
 

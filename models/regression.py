@@ -24,6 +24,7 @@ CHOICES = {
     "effects": ("dp", "normal"),
     "cutpoints": ("learn", "fixed"),
 }
+SWITCHES = ("heteroscedastic", "free_knots", "select_knots", "authors_priors")
 GRAPHS: dict[str, Callable[["Parts"], None]] = {}
 
 
@@ -68,11 +69,36 @@ class Regression(pm.Model):
     spec: Spec
     table: pd.DataFrame
 
+    def set_data(self, name: str, values: Any, coords: dict | None = None) -> None:
+        """As PyMC's, but refuse values that the graph cannot hold."""
+        given = np.asarray(values, dtype=float)
+        if bad := np.count_nonzero(~np.isfinite(given)):
+            raise ValueError(f"{name} has {bad} missing or infinite values; drop or fill them.")
+        end = self._whole_numbers_below(name)
+        if end is not None and np.any((given < 0) | (given >= end) | (given % 1 > 0)):
+            mend = "" if name == "y_observed" else " For new groups, use bnpreg.predict."
+            raise ValueError(f"{name} takes whole numbers in [0, {end}).{mend}")
+        super().set_data(name, values, coords)
+
+    def _whole_numbers_below(self, name: str) -> float | None:
+        schema = self.spec.schema
+        ends: dict[str, float] = {
+            f"{group_name(j)}_code": len(group.levels) for j, group in enumerate(schema.groups)
+        }
+        if schema.outcome != "continuous":
+            ends["y_observed"] = len(schema.levels) or np.inf
+        return ends.get(name)
+
 
 def specify(
     builder: str, schema: Schema, priors: Mapping[str, Parameter] | None, **options: Any
 ) -> Spec:
     """Check the options that both builders take, and put all of them in plain types."""
+    for name in SWITCHES:
+        if options.get(name, False) not in (True, False):
+            raise ValueError(f"{name}={options[name]!r} must be True or False.")
+    if not isinstance(priors, Mapping | None):
+        raise ValueError("priors must be a dict from a variable's name to a number or a .dist().")
     if schema.outcome in (*LOG_LINK, "binary"):
         if options["noise"] not in (None, "normal") or options["heteroscedastic"]:
             wrong = "heteroscedastic=True" if options["heteroscedastic"] else "DP noise"

@@ -26,6 +26,10 @@ def _graph(parts: Parts) -> None:
     axis, reach = pilot[:-1], pilot[-1]
 
     prior = parts.priors("", "direction").get("direction")
+    if isinstance(prior, np.ndarray):
+        if prior.shape != (p,) or not prior.any():
+            raise ValueError(f"A fixed direction needs the shape ({p},) and a nonzero weight.")
+        prior = prior / np.linalg.norm(prior)
     mu = shared(np.full(p, p**-0.5))
     direction = parameter(
         "direction", prior, lambda: VonMisesFisher.dist(mu, 1.0), ("covariate",), positive=False

@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from bnpreg.models.constants import as_data, evaluate, floats, is_random, resolve, shared, units
 from bnpreg.models.limits import check_coefficients
-from bnpreg.models.parameters import Parameter, coordinate, ours, parameter
+from bnpreg.models.parameters import Parameter, coordinate, ours, parameter, support
 from bnpreg.models.pilot import index_metric
 
 INCLUSION = 0.25
@@ -113,7 +113,7 @@ def free_knot_spline(
     intercept and the powers of u. `centre` and `scale` are the outcome's mean and spread, which
     set the default priors.
     """
-    if degree not in (1, 2, 3):
+    if not isinstance(degree, int | np.integer) or degree not in (1, 2, 3):
         raise ValueError(f"degree={degree!r} is not available; choose 1, 2 or 3.")
     if placement not in ("fixed", "percentiles"):
         raise ValueError(f"placement={placement!r} is unknown; choose 'fixed' or 'percentiles'.")
@@ -159,6 +159,8 @@ def inclusion_indicators(name: str, inclusion: Parameter, default: Any, dim: str
             return pt.constant(np.ones(len(pm.modelcontext(None).coords[dim]), dtype="int64"))
     dims = (dim,) if np.ndim(inclusion) else ()
     chance = parameter(f"{name}_inclusion", inclusion, lambda: floats(default), dims)
+    if chance in pm.modelcontext(None).free_RVs and support(chance)[1] > 1:
+        raise ValueError(f"{name}_inclusion is a probability; give it a prior such as a Beta.")
     return ours(pm.Bernoulli(f"{name}_included", chance, dims=dim))
 
 

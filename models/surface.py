@@ -14,7 +14,7 @@ from bnpreg.models.noise import NOISE_ATOMS, response_covariance
 from bnpreg.models.parameters import Parameter, coordinate
 from bnpreg.models.regression import GRAPHS, LOG_LINK, Parts, Regression, specify
 from bnpreg.models.table import read_table
-from bnpreg.models.thin_plate import design, knot_counts, thin_plate
+from bnpreg.models.thin_plate import design, in_sds, knot_counts, thin_plate
 
 AUTHORS_DF = 10
 PRIORS = (
@@ -44,14 +44,12 @@ def _graph(parts: Parts) -> None:
         variance = None
 
     scales = options["scales"]
-    if not isinstance(scales, str) and np.shape(scales) == sd.shape:
-        scales = np.array(scales) / sd
     mean = thin_plate(
         "mean",
         parts.x,
         variance=variance,
         free_knots=options["free_knots"],
-        scales=scales,
+        scales=scales if isinstance(scales, str) else in_sds(scales, sd),
         smooth=list(smooth),
         centre=parts.centre if several else float(parts.centre),
         scale=None if several else float(parts.scale),

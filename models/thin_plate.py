@@ -14,7 +14,7 @@ from bnpreg.models.coefficients import COMPONENTS, Coefficients, prior_precision
 from bnpreg.models.constants import as_data, evaluate, floats, resolve, shared, units
 from bnpreg.models.knot_centres import additive_centres, default_counts, kmeans
 from bnpreg.models.limits import check_coefficients, check_memory
-from bnpreg.models.parameters import Parameter, coordinate, ours, parameter
+from bnpreg.models.parameters import Parameter, check_covariance, coordinate, fixed, ours, parameter
 from bnpreg.models.spline import check_count, inclusion_indicators
 
 
@@ -59,19 +59,29 @@ def _lengths(name: str, scales: Any, prior: Parameter, sd: np.ndarray, dim: str)
         return parameter(f"{name}_lengths", prior, lambda: pm.LogNormal.dist(0, 1), (dim,))
     if isinstance(scales, str) and scales == "sd":
         return shared(np.ones_like(sd))
-    if isinstance(scales, str) or np.shape(scales) != sd.shape or not np.all(np.less(0, scales)):
+    return shared(in_sds(scales, sd))
+
+
+def in_sds(scales: Any, sd: np.ndarray) -> np.ndarray:
+    """Lengths that are given in the covariates' units."""
+    lengths = np.asarray(scales)
+    numbers = lengths.dtype.kind in "iuf" and lengths.shape == sd.shape
+    if not numbers or not np.all(np.isfinite(lengths) & (lengths > 0)):
         raise ValueError(
             f"scales={scales!r} must be 'learn', 'sd' or {len(sd)} positive lengths, "
             "one for each numeric covariate."
         )
-    return shared(np.asarray_chkfinite(scales) / sd)
+    return lengths / sd
 
 
 def _knots(name: str, bent: np.ndarray, counts: Sequence[int], free: bool, cov: Any) -> list[Any]:
     """The surface and additive knots, in standardised coordinates around k-means centres."""
     p, axis = bent.shape[1], f"{name}_axis"
     knots = [floats(np.empty((0, p))), floats(np.empty((p, 0)))]
-    cov = np.eye(p) * cov if np.ndim(cov) < 2 else cov
+    cov = fixed(f"{name}_knot_covariance", cov)
+    cov = np.eye(p) * cov if cov.shape in ((), (p,)) else cov
+    if any(counts):
+        check_covariance(f"{name}_knot_covariance", cov, p)
     if counts[0]:
         knots[0] = shared(resolve(f"{name}_surface_centres", lambda: kmeans(bent, counts[0])))
         dims = coordinate(f"{name}_surface_knot", counts[0]), axis
@@ -118,7 +128,7 @@ def _prior_units(variance: Any, centre: Any, scale: float | None) -> tuple[Any, 
 def _prior_mean(given: Any, level: TensorVariable, shape: tuple[int, int]) -> TensorVariable:
     if given is None:
         return shared(np.eye(shape[0])[0])[:, None] * level
-    given = np.asarray_chkfinite(given, dtype=float)
+    given = fixed("prior_mean", given)
     if given.shape not in ((), shape[:1], shape):
         raise ValueError(f"prior_mean has shape {given.shape}; the coefficients have {shape}.")
     return shared(np.zeros(shape) + (given[:, None] if given.ndim == 1 else given))
