@@ -11,7 +11,7 @@ from bnpreg.custom_steps.graph import made_by
 from bnpreg.custom_steps.kernels import direction
 from bnpreg.custom_steps.kernels.paper import walk_sphere
 from bnpreg.custom_steps.updaters.conditional import Conditional, likelihoods
-from bnpreg.custom_steps.updaters.link import Link, check_unit
+from bnpreg.custom_steps.updaters.link import Link
 from bnpreg.custom_steps.values import Values
 from bnpreg.models.distributions import VonMisesFisher
 
@@ -99,7 +99,7 @@ class AdaptiveVonMisesFisher(Step):
                 trial[row] = omega
                 return float(self.logp(point)[0])
 
-            check_unit(omega := array[row])
+            omega = array[row]
             proposals = self._proposals or 3 * len(omega)
             chances.append(
                 walk_sphere.py_func(self.values.state, target, omega, concentration, proposals)

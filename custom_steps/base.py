@@ -12,7 +12,10 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph.basic import Variable
 from threadpoolctl import ThreadpoolController
 
+from bnpreg.custom_steps.graph import made_by, parameters
 from bnpreg.custom_steps.values import Point, Values
+from bnpreg.models.dirichlet import StickLabels
+from bnpreg.models.distributions import VonMisesFisher
 
 
 @cache
@@ -96,7 +99,9 @@ class Step(BlockedStep):
         raise NotImplementedError
 
     def _build(self) -> None:
+        self._checked = False
         self.values = Values(self.model, self._allowed, self._point, self._compiled, self.rng)
+        check_start(self.values, self._point)
         with one_thread():
             self.build(self.values)
 
@@ -108,9 +113,11 @@ class Step(BlockedStep):
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         self.values.tuning = self.tune
         with one_thread() if self.uses_blas or self._fresh else nullcontext():
+            if not self._checked:
+                check_start(self.values, point)
+                self._checked = True
             if self._fresh:
                 self._fresh = False
-                check_start(point)
                 self.values.load(point)
                 self.start()
                 point = self.values.store()
@@ -128,10 +135,21 @@ class Step(BlockedStep):
         self._build()
 
 
-def check_start(point: Point) -> None:
-    """PyMC checks the start only for NUTS."""
-    if bad := [name for name, value in point.items() if not np.isfinite(value).all()]:
-        raise ValueError(f"The initial values of {bad} are not finite; check initvals and priors.")
+def check_start(values: Values, point: Point) -> None:
+    """PyMC checks the start only for NUTS, and the kernels index arrays by labels unchecked."""
+    for rv, value in values.model.rvs_to_values.items():
+        if value.name not in point:
+            continue
+        start, fault = point[value.name], None
+        if not np.isfinite(start).all():
+            fault = "finite, and inside its support"
+        elif made_by(rv, VonMisesFisher) and not np.allclose((start**2).sum(-1), 1, atol=1e-6):
+            fault = "of length 1"
+        elif made_by(rv, pm.Bernoulli, StickLabels):
+            last = 1 if made_by(rv, pm.Bernoulli) else len(values.array(parameters(rv)[0]))
+            fault = None if np.all((start >= 0) & (start <= last)) else f"within 0..{last}"
+        if fault:
+            raise ValueError(f"The initial value of {rv.name} must be {fault}; check initvals.")
 
 
 def compiled_logp(values: Values, gradient: Sequence[Variable] = ()) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from bnpreg.custom_steps.base import Step, compiled_logp
 from bnpreg.custom_steps.graph import made_by, parameters
 from bnpreg.custom_steps.kernels.mixture import log_weights, rebreak
-from bnpreg.custom_steps.updaters.effects import check_labels, dp_effects
+from bnpreg.custom_steps.updaters.effects import dp_effects
 from bnpreg.custom_steps.updaters.mirror import mirrors
 from bnpreg.custom_steps.values import Values
 from bnpreg.models.dirichlet import StickLabels
@@ -45,7 +45,6 @@ class LabelMetropolis(Step):
     def update(self) -> dict[str, Any]:
         rng, accepted = self.values.rng, []
         for rv, labels, sticks, mixture in self.blocks:
-            check_labels(labels, len(sticks) + 1)
             point = self.values.store() | {self.model.rvs_to_values[rv].name: labels}
             current, weights = float(self.logp(point)[0]), log_weights(sticks)
             proposals = np.searchsorted(

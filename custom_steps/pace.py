@@ -10,8 +10,8 @@ import numpy as np
 from bnpreg.custom_steps.updaters.conditional import Conditional
 
 WATCHED_ROWS = 60
-TARGET = 1.8  # the autocorrelation time, in draws, to settle for
-OVERHEAD, ROW_OVERHEAD = 1.2e5, 100  # rough nanoseconds that a draw costs beside its sweeps
+TARGET = 2.0  # the autocorrelation time, in draws, to settle for
+OVERHEAD, ROW_OVERHEAD = 1.6e5, 100  # rough nanoseconds that a draw costs beside its sweeps
 BUDGET = 6e7  # rough nanoseconds, which further sweeps in a draw must not exceed
 
 
@@ -29,22 +29,27 @@ class Pace:
         self._conditional, self._work = conditional, conditional.work
         self.sweeps = sweeps or self._bounded(1)
         # The first window is burn-in. Each later one corrects the number of sweeps.
-        self._ends = [] if sweeps or tune < 50 else [tune // 8, tune // 2, tune]
-        self._stride = max(1, len(self._work.weight) // WATCHED_ROWS)
-        self._draws, self._history = 0, list[np.ndarray]()
+        self._ends = [] if sweeps or tune < 50 else [tune // 10, tune // 4, tune // 2, tune]
+        self._rows = slice(None, None, max(1, len(self._work.weight) // WATCHED_ROWS))
+        self._draws, self._history = 0, list[list[np.ndarray]]()
 
     def _bounded(self, sweeps: float) -> int:
         cost = self._conditional.cost() + 25_000
         least = 1.6 * (OVERHEAD + ROW_OVERHEAD * len(self._work.weight)) / cost
-        return max(1, round(min(max(sweeps, least), BUDGET / cost)))
+        return max(
+            1, round(min(max(sweeps, least * self._conditional.likelihood.drag), BUDGET / cost))
+        )
 
     def record(self) -> None:
         if not self._ends:
             return
-        work, rows, self._draws = self._work, np.s_[:, :: self._stride], self._draws + 1
-        self._history.append((work.latent[rows] - work.residual[rows]).ravel())
+        self._draws += 1
+        self._history.append([term.watch(self._rows) for term in self._conditional.terms])
         if self._draws in self._ends:
-            if self._draws > self._ends[0]:
-                slowest = np.quantile(autocorrelation_time(np.array(self._history)), 0.9)
-                self.sweeps = self._bounded(self.sweeps * max(slowest / TARGET, 1) ** 1.3)
+            watched = [
+                np.array(draws) for draws in zip(*self._history, strict=True) if len(draws[0])
+            ]
+            if watched and self._draws > self._ends[0]:
+                slowest = max(np.quantile(autocorrelation_time(draws), 0.85) for draws in watched)
+                self.sweeps = self._bounded(self.sweeps * max(slowest / TARGET, 1) ** 1.5)
             self._history = []

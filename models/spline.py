@@ -14,7 +14,7 @@ from bnpreg.models.limits import check_coefficients
 from bnpreg.models.parameters import Parameter, coordinate, ours, parameter, support
 from bnpreg.models.pilot import index_metric
 
-INCLUSION = 0.25
+INCLUSION = 0.5
 
 
 class Index(SymbolicOp):
@@ -97,7 +97,7 @@ def free_knot_spline(
     u: Any,
     *,
     knots: Any = 50,
-    degree: int = 2,
+    degree: int = 1,
     placement: str = "fixed",
     inclusion: Parameter = None,
     slab: Parameter = None,

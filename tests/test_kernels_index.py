@@ -102,7 +102,7 @@ def test_indicators_follow_their_enumerated_posterior(rng, backward):
     state, residual, seen = new_state(rng), y - curve.value, []
     for _ in range(4_000):
         for _ in range(10):
-            spline.update_spline(state, curve, prior, residual, weight, 2, backward)
+            spline.update_spline(state, curve, prior, residual, weight, 2, True, backward)
         seen.append(curve.included @ [4, 2, 1])
     assert_frequencies(seen, special.softmax(logs))
     np.testing.assert_allclose(residual, y - dense_value(curve, curve.u), atol=1e-9)

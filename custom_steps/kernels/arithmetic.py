@@ -84,17 +84,13 @@ def cholesky(A: Array, size: int) -> float:
     """
     log_det, product = 0.0, 1.0
     for j in range(size):
-        pivot = A[j, j]
-        for k in range(j):
-            pivot -= A[j, k] ** 2
+        row = A[j][:j]
+        pivot = A[j, j] - dot(row, row)
         A[j, j] = math.sqrt(max(pivot, 1e-15 * A[j, j]))
         product *= A[j, j]
         if not 1e-100 < product < 1e100:
             log_det, product = log_det + math.log(product), 1.0
         inverse = 1 / A[j, j]
         for i in range(j + 1, len(A)):
-            total = A[i, j]
-            for k in range(j):
-                total -= A[i, k] * A[j, k]
-            A[i, j] = total * inverse
+            A[i, j] = (A[i, j] - dot(row, A[i])) * inverse
     return log_det + math.log(product)

@@ -140,8 +140,11 @@ def update_direction(
     varying: Any,
     step: float,
     leaps: int,
-) -> float:
-    """Geodesic Hamiltonian Monte Carlo (Byrne and Girolami 2013). Return the acceptance chance.
+) -> tuple[float, float]:
+    """Geodesic Hamiltonian Monte Carlo (Byrne and Girolami 2013).
+
+    Return the acceptance chance, and the mean square of the first force, which estimates the
+    posterior's precision.
 
     With `varying`, `residual` holds the whole error, atom's location included. The force leaves
     out the motion of percentile knots, which keeps the leapfrog reversible and volume-preserving.
@@ -156,6 +159,7 @@ def update_direction(
         momentum[j] = normal(state)
     add(momentum, -dot(momentum, v), v)
     evaluate(spline, slope)
+    stiffness = 0.0
     for leap in range(leaps + 1):
         if leap:
             speed = math.sqrt(dot(momentum, momentum))
@@ -173,6 +177,8 @@ def update_direction(
         if leap == 0:
             start = energy + dot(momentum, momentum) / 2
         _force(index, omega, length, slope, force)
+        if leap == 0:
+            stiffness = (dot(force, force) - dot(force, v) ** 2) / (p - 1)
         add(momentum, step if 0 < leap < leaps else step / 2, force)
         add(momentum, -dot(momentum, v), v)
     gain = start - energy - dot(momentum, momentum) / 2
@@ -184,4 +190,4 @@ def update_direction(
         assign(spline.knots, saved[2])
         assign(spline.piece, piece)
     add(residual, -1.0, spline.value)
-    return math.exp(min(gain, 0.0)) if math.isfinite(gain) else 0.0
+    return math.exp(min(gain, 0.0)) if math.isfinite(gain) else 0.0, stiffness

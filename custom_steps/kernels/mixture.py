@@ -14,7 +14,7 @@ from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, choose, exponential, gamma, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample, update_scale
 
-LIGHT = math.log(5e-3)
+LIGHT = math.log(3e-3)
 
 
 class Mixture(NamedTuple):
@@ -103,8 +103,9 @@ def allocate(state: Array, mix: Mixture, values: Array, precisions: Array, label
             slope = 0.5 / (mix.floor + mix.variances[k])
             for i in range(len(e)):
                 after[i] = before[i] + exp(height - slope * p[i] * (e[i] - location) ** 2)
+        total = sums[count]
         for i in range(len(e)):
-            targets[i] = uniform(state) * (sums[count, i] + bound)
+            targets[i] = uniform(state) * (total[i] + bound)
         for j in range(count):
             after = sums[j + 1]
             for i in range(len(e)):

@@ -15,6 +15,8 @@ from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, normal, permutation
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
 
+SLAB_MOVES = 3
+
 
 class Spline(NamedTuple):
     knots: Array  # sorted
@@ -106,17 +108,20 @@ def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array
     moments, u, piece = np.zeros((len(spline.knots) + 2, 12)), spline.u, spline.piece
     for i in range(len(u)):
         k, x, w = piece[i] + np.uint32(1), u[i], weight[i]
-        wy = w * (residual[i] + spline.value[i])
+        wy, x2 = w * (residual[i] + spline.value[i]), x * x
         moments[k, 0] += w
         moments[k, 1] += w * x
-        moments[k, 2] += w * x * x
+        moments[k, 2] += w * x2
         moments[k, 8] += wy
         moments[k, 9] += wy * x
         if first > 2:
-            for j in range(3, 2 * first - 1):
-                moments[k, j] += w * x**j
-            moments[k, 10] += wy * x * x
-            moments[k, 11] += wy * x * x * x
+            moments[k, 3] += w * x * x2
+            moments[k, 4] += w * x2 * x2
+            moments[k, 10] += wy * x2
+        if first > 3:
+            moments[k, 5] += w * x * x2 * x2
+            moments[k, 6] += w * x2 * x2 * x2
+            moments[k, 11] += wy * x * x2
     for k in range(1, len(moments)):
         for j in range(12):
             moments[k, j] += moments[k - 1, j]
@@ -214,9 +219,11 @@ def update_spline(
     residual: Array,
     weight: Array,
     window: int,
+    thorough: bool,
     backward: bool,
 ) -> None:
-    """Update `window` random indicators and the slab, both collapsed, then draw the coefficients."""
+    """Draw the coefficients; if `thorough`, first the slab and `window` indicators, collapsed."""
+    window *= thorough
     count, first, slab = len(spline.knots), len(spline.polynomial), prior.slab
     turns, column = permutation(state, count)[:window], np.zeros(count, np.int64)
     for k in turns:
@@ -239,13 +246,13 @@ def update_spline(
     if window and not backward:
         _scan(state, A, prior, on, chosen, turns)
     evidence, L = _factor(A, on, first, slab[VALUE])
-    if slab[FREE]:
+    for _ in range(SLAB_MOVES if slab[FREE] and thorough else 0):
         t = math.log(slab[VALUE])
-        moved = t + 0.9 * normal(state)
+        moved = t + 0.7 * normal(state)
         proposed, factor = _factor(A, on, first, math.exp(moved))
         odds = log_prior(slab, moved, math.exp(moved)) - log_prior(slab, t, slab[VALUE])
         if accept(state, proposed - evidence + odds):
-            slab[VALUE], L = math.exp(moved), factor
+            slab[VALUE], evidence, L = math.exp(moved), proposed, factor
     if window and backward:
         _scan(state, A, prior, on, chosen, turns)
         L = _factor(A, on, first, slab[VALUE])[1]

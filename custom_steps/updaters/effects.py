@@ -46,7 +46,6 @@ class _Effects(Term):
             self.moves = [self._move]
 
     def evaluate(self) -> None:
-        check_labels(self._labels, len(self._atoms))
         self._groups.effects[:] = self._atoms[self._labels]
         self.value = self._groups.effects.take(self._groups.codes)
 
@@ -54,6 +53,10 @@ class _Effects(Term):
         self._gather()
         self._draw_atoms()
         self._scatter()
+
+    def watch(self, rows: slice) -> np.ndarray:
+        groups = self._groups
+        return groups.effects[groups.codes[rows]] - groups.effects.mean()
 
     def _occupied(self) -> Any:
         return slice(None)
@@ -90,11 +93,6 @@ def dp_effects(values: Values, effect: Variable, alone: bool) -> tuple[Mixture |
             values.own(labels)
             return mixture, array
     return None, values.array(labels)
-
-
-def check_labels(labels: np.ndarray, atoms: int) -> None:
-    if labels.view(np.uint64).max() >= atoms:
-        raise ValueError(f"Labels must lie in 0..{atoms - 1}; check initvals.")
 
 
 class DPEffects(_Effects):

@@ -19,7 +19,8 @@ from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.pilot import pilot_direction, whitener
 from bnpreg.models.spline import Index, Percentiles
 
-WINDOW = 8  # indicators updated in a sweep
+TRAJECTORY = 2.4  # in posterior sds: a little over a quarter of an oscillation
+WINDOW = 16  # the least number of indicators updated in a sweep
 START_ANGLE = 0.25  # radians between a chain's start and its pilot fit
 
 
@@ -30,11 +31,6 @@ def _centred(values: Values, u: Variable) -> np.ndarray:
 
 def _on_data(u: Variable) -> bool:
     return made_by(u, Index) and not is_random(u.owner.inputs[0])
-
-
-def check_unit(omega: np.ndarray) -> None:
-    if not abs(omega @ omega - 1) < 1e-6:
-        raise ValueError(f"A direction has length {np.linalg.norm(omega):g}; start it at length 1.")
 
 
 class Link(Term):
@@ -78,7 +74,7 @@ class Link(Term):
             )
         self.prior = self._own_spline() if alone else None
         if self.prior:
-            self._move_spline = bind(
+            self._update_spline = bind(
                 spline.update_spline,
                 values.state,
                 self.spline,
@@ -86,7 +82,7 @@ class Link(Term):
                 work.residual[0],
                 work.weight,
                 self._window,
-                then=(True,),
+                then=(True, True),
             )
             self.moves.append(self._move_spline)
 
@@ -102,7 +98,7 @@ class Link(Term):
                 self._slab = values.hyper(sd, coefficients)
             return None
         self.selects = values.can_own(included, term, family=pm.Bernoulli)
-        self._window = min(WINDOW, count) * self.selects
+        self._window = min(WINDOW + len(self.value) // 500, count) * self.selects
         values.own(coefficients, polynomial, *[included] * self.selects)
         mean, sd = (values.array(p, self.spline.polynomial.shape) for p in parameters(polynomial))
         chance = values.array(parameters(included)[0], (count,)) if self.selects else np.ones(count)
@@ -127,8 +123,9 @@ class Link(Term):
         self.free_direction, self.varying = True, varying
         self._mu, self._kappa = (values.array(p) for p in parameters(omega))
         p, rows = self.index.X.shape
-        self.step = Tuned(values, 0.5 / np.sqrt(rows + p), 0.8, largest=1.0)
-        self._leaps = 0.6 + 1.3 * p**0.25
+        self._side = self.index.omega.copy()
+        self.step = Tuned(values, 0.5 / np.sqrt(rows + p), 0.72, largest=1.0)
+        self._leaps, self._stiffness = 3.0, float(rows + p)
         if p > 1:
             self._update_direction = bind(
                 direction.update_direction,
@@ -144,12 +141,11 @@ class Link(Term):
 
     def cost(self) -> float:
         p = len(self.index.omega) if self.index and self.free_direction else 0
-        return 10 + 1.3 * p**0.25 * (8 + p / 3)
+        return 12 + (p > 1 and (1 + self._leaps) * (6 + p / 3))
 
     def evaluate(self) -> None:
         if self.free_direction:
             assert self.index is not None
-            check_unit(self.index.omega)
             np.multiply(self._mu, self._kappa / (self._mu @ self._mu) ** 0.5, out=self.index.pull)
         if self.index:
             self._place()
@@ -176,12 +172,18 @@ class Link(Term):
         if self.prior:
             self._move_spline(False)
 
+    def _move_spline(self, backward: bool) -> None:
+        self._update_spline(self.work.thorough, backward)
+
     def _move_direction(self, backward: bool) -> None:
         varying, jitter = self.varying and self.varying.release(), self._values.rng.random()
-        chance = self._update_direction(
+        chance, stiffness = self._update_direction(
             varying, self.step.scale * (1.2 - 0.5 * jitter), int(self._leaps + jitter)
         )
-        self.step.record(chance)
+        if self._values.tuning:
+            self.step.record(chance)
+            self._stiffness += 0.02 * (min(stiffness + 1, 5 * self._stiffness) - self._stiffness)
+            self._leaps = min(max(TRAJECTORY / (self.step.scale * self._stiffness**0.5), 1), 12)
         if self.varying:
             self.varying.restore()
 
@@ -192,6 +194,14 @@ class Link(Term):
             update_scale(
                 self._values.state, self._slab, -float(len(beta)), 0.0, 0.0, beta @ beta / 2
             )
+
+    def watch(self, rows: slice) -> np.ndarray:
+        values = self.value[rows] - self.value.mean()
+        if not (self.index and self.free_direction):
+            return values
+        omega = self.index.omega
+        self._side = omega * np.sign(omega @ self._side or 1)  # The mirror move flips the sign.
+        return np.concatenate([values, self._side])
 
     def level(self, response: int) -> tuple[float, float] | None:
         if not self.prior:

@@ -81,7 +81,7 @@ class StudentT(Normal):
 class Logistic(Likelihood):
     """exp(y psi) / (1 + exp(psi))^trials with psi = mean - offset, by Polya-gamma weights."""
 
-    cost, uses_blas = 150.0, True
+    cost, drag, uses_blas = 150.0, 6.0, True
 
     def __init__(self, values: Values, rv: Variable) -> None:
         super().__init__(values, rv)

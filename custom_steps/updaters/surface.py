@@ -19,6 +19,7 @@ from bnpreg.models.coefficients import Coefficients, prior_precision
 from bnpreg.models.constants import is_random
 from bnpreg.models.thin_plate import GramPrecision
 
+ANNEALING_SWEEPS = 30, 300
 ANNEALING_BUDGET = 5e8  # rough nanoseconds
 
 
@@ -200,7 +201,7 @@ class Surface(Term):
         The shrinkages wait: a component that shrinks away early never finds its features.
         """
         work, full = self.work, self.work.weight.copy()
-        sweeps = int(np.clip(ANNEALING_BUDGET / (self.cost() * len(full)), 30, 300))
+        sweeps = int(np.clip(ANNEALING_BUDGET / (self.cost() * len(full)), *ANNEALING_SWEEPS))
         for heat in np.geomspace(
             min(4 * len(self.B) / len(full), 1), 1, sweeps if self.free_sets else 1
         ):
@@ -240,6 +241,9 @@ class Surface(Term):
             alike = np.ptp(self.inclusion[own]) == 0 if self.selects else included.all()
             if alike and not np.ptp(mean, axis=0).any():
                 swap_knots(self.values.state, knots, self.B[self.first :][own], included)
+
+    def watch(self, rows: slice) -> np.ndarray:
+        return (self.value[:, rows] - self.value.mean(1, keepdims=True)).ravel()
 
     def level(self, response: int) -> tuple[float, float] | None:
         if not self.owned:

@@ -50,6 +50,10 @@ class Term:
     def finish(self) -> None:
         """The same, once a draw. It may leave the term's scratch stale."""
 
+    def watch(self, rows: slice) -> np.ndarray:
+        """Identified quantities whose autocorrelation shows how well the term mixes."""
+        return np.empty(0)
+
     def level(self, response: int) -> tuple[float, float] | None:
         """The curvature and slope of the log prior as a constant is added, if the term has one."""
         return None
@@ -64,6 +68,7 @@ class Likelihood:
     mean: Variable
     uses_blas = False
     cost = 5.0
+    drag = 1.0  # how many times more sweeps its latent variables make a draw need
 
     def __init__(self, values: Values, rv: Variable) -> None:
         self.values, self.rv = values, rv

@@ -1,0 +1,84 @@
+"""Simulation-based calibration (Talts and others 2018) of each builder with each outcome.
+
+Each replicate draws parameters and data from the model, runs a chain from its default start, and
+ranks the true values among the draws. The bands are simultaneous at 99% over all of a case's
+quantities, and come from simulating uniform ranks.
+"""
+
+import sys
+
+import numpy as np
+import pytensor
+from scipy import stats
+
+import measure
+from bnpreg.custom_steps.assignment import DefaultSteps
+from bnpreg.custom_steps.updaters import surface
+
+sys.path.append(str(measure.HERE.parent / "tests"))
+import small_models
+from geweke import Joint
+
+REPLICATES, TUNE, DRAWS = 200, 10, 39
+COVERED = slice(2, DRAWS - 1)  # ranks inside the central 90% interval
+
+
+def _smallest_p(ranks: np.ndarray) -> np.ndarray:
+    """Over quantities, every point of the ranks' distribution function, and the coverage."""
+    counts = (ranks[..., None] == np.arange(DRAWS + 1)).sum(-2)
+    seen = np.concatenate(
+        [counts.cumsum(-1)[..., :-1], counts[..., COVERED].sum(-1, keepdims=True)], -1
+    )
+    chance = np.append(np.arange(1, DRAWS + 1) / (DRAWS + 1), 0.9)
+    possible = np.arange(REPLICATES + 1)[:, None]
+    tails = np.minimum(
+        stats.binom.cdf(possible, REPLICATES, chance),
+        stats.binom.sf(possible - 1, REPLICATES, chance),
+    )
+    return tails[seen, np.arange(len(chance))].min((-2, -1))
+
+
+def _quantities(state: dict[str, np.ndarray]) -> np.ndarray:
+    """The mean at three rows, the log likelihood, and each scalar variable."""
+    scalars = [value for value in state.values() if value.ndim == 1]
+    return np.column_stack([state["y mean"][:, :3], state["y logp"].sum(1), *scalars])
+
+
+def calibrate(builder: str, outcome: str) -> dict:
+    surface.ANNEALING_SWEEPS = 3, 3  # Thirty rows have no modes to escape, and this runs 200 times.
+    noise = (
+        "dp"
+        if outcome in ("continuous", "censored", "ordinal", "count") and builder == "index"
+        else "normal"
+    )
+    rng = np.random.default_rng(1)
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        model = getattr(small_models, builder)(
+            data=small_models.table(30), outcome=outcome, noise=noise, group="school"
+        )
+        joint, start = Joint(model, 1), model.initial_point()
+        step = DefaultSteps(model.value_vars, model, sweeps=12 if builder == "index" else 3)
+        truth, ranks = joint.draw(REPLICATES), []
+        for replicate, true in enumerate(_quantities(joint.with_fit(truth))):
+            y = truth["y_observed"][replicate]
+            model["y_observed"].set_value(y.astype(model["y_observed"].dtype))
+            step.setup_chain(rng, TUNE, DRAWS)
+            points = [start]
+            for draw in range(TUNE + DRAWS):
+                if draw == TUNE:
+                    step.stop_tuning()
+                points.append(step.step(points[-1])[0])
+            state = {
+                name: np.array([point[name] for point in points[-DRAWS:]]) for name in joint.names
+            }
+            state["y_observed"] = np.tile(y, (DRAWS, 1))
+            ranks.append((_quantities(joint.with_fit(state)) < true).sum(0))
+    found = np.array(ranks).T
+    band = np.quantile(_smallest_p(rng.integers(DRAWS + 1, size=(2_000, *found.shape))), 0.01)
+    coverage = ((found >= COVERED.start) & (found < COVERED.stop)).mean(1)
+    return {
+        "quantities": len(found),
+        "inside_bands": bool(_smallest_p(found) >= band),
+        "coverage_min": coverage.min(),
+        "coverage_max": coverage.max(),
+    }

@@ -1,0 +1,70 @@
+"""Run the benchmarks, each in a process of its own, and print one JSON line for each.
+
+python benchmarks/run.py                      everything, which takes hours
+python benchmarks/run.py speed.index          those whose names start so
+python benchmarks/run.py --one speed.index:school:7     any single one, in this process
+"""
+
+import importlib
+import json
+import subprocess
+import sys
+import warnings
+
+OUTCOMES = ("binary", "ordinal", "count", "censored", "poisson", "negative_binomial")
+GLMMS = (
+    "contraception",
+    "soup",
+    "grouseticks_poisson",
+    "grouseticks_negative_binomial",
+    "pisa_censored",
+)
+LEVERAGES = ("leverage", "leverage_free", "leverage_fixed", "leverage_flexible")
+BENCHMARKS = [
+    *(f"speed.index:{name}:{seed}" for name in ("school", "district") for seed in range(3)),
+    "speed.index:nation:0",
+    "speed.index_paper:school",
+    *(f"speed.outcome:{kind}" for kind in (*OUTCOMES, "rare")),
+    *(f"speed.surface:{name}" for name in ("leverage", "leverage_small", "bivariate")),
+    "speed.surface_paper:leverage",
+    *(
+        f"accuracy.score:{case}"
+        for case in ("bdf", "pisa", *GLMMS, "grouseticks_count", "concrete", *LEVERAGES)
+    ),
+    *(f"accuracy.mgcv:{name}" for name in ("bdf", "pisa", "concrete")),
+    *(f"accuracy.bambi:{case}" for case in GLMMS),
+    *(
+        f"defaults.surface:{name}"
+        for name in ("leverage", "concrete", "simulated", "units", "wide", "long")
+    ),
+    *(f"defaults.{name}" for name in ("nation", "tools", "cores", "start_up")),
+    *(
+        f"defaults.rows:{builder}:{10**power}"
+        for builder in ("single_index", "surface")
+        for power in (4, 5, 6)
+    ),
+    *(
+        f"calibration.calibrate:{builder}:{kind}"
+        for builder in ("index", "surface")
+        for kind in ("continuous", *OUTCOMES)
+    ),
+]
+
+
+def run_one(name: str) -> None:
+    path, *arguments = name.split(":")
+    module, function = path.split(".")
+    warnings.simplefilter("ignore")  # The figures say what has not mixed.
+    figures = getattr(importlib.import_module(module), function)(*arguments)
+    figures["peak_gb"] = importlib.import_module("measure").peak_gb()
+    shown = {k: v if isinstance(v, str | bool) else float(f"{v:.5g}") for k, v in figures.items()}
+    print(json.dumps({"benchmark": name, **shown}), flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--one"]:
+        run_one(sys.argv[2])
+    else:
+        for benchmark in BENCHMARKS:
+            if benchmark.startswith(tuple(sys.argv[1:]) or ""):
+                subprocess.run([sys.executable, __file__, "--one", benchmark], check=False)
