@@ -124,7 +124,7 @@ def rows(builder: str, count: str) -> dict:
     model = getattr(bnp, builder)(data, "y0", measure.columns(data, "x"), group="group")
     draws = 4 if builder == "surface" else 40
     pm.sample(
-        draws, tune=0, model=model, chains=1, quiet=True, compute_convergence_checks=False, random_seed=1,
+        draws, tune=0, model=model, chains=1, quiet=True, compute_convergence_checks=False,
         bnpreg={"sweeps": 1}, callback=lambda **_: clock.append(time.process_time()),
     )  # fmt: skip
     return {"ms_a_draw": 1e3 * np.mean(np.diff(clock))}

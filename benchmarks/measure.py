@@ -48,9 +48,15 @@ def sample(model: pm.Model, seed: int = 1, **keywords: Any) -> tuple[Any, float]
     """Two chains in turn, and the CPU seconds from the first draw to the last."""
     clock = []
     idata = pm.sample(
-        model=model, chains=2, cores=1, random_seed=seed, quiet=True, compute_convergence_checks=False,
-        callback=lambda **_: clock.append(time.process_time()), **keywords,
-    )  # fmt: skip
+        model=model,
+        chains=2,
+        cores=1,
+        random_seed=seed,
+        quiet=True,
+        compute_convergence_checks=False,
+        callback=lambda **_: clock.append(time.process_time()),
+        **keywords,
+    )
     return idata, clock[-1] - clock[0]
 
 

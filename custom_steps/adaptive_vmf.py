@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.base import Step, compiled_logp
+from bnpreg.custom_steps.base import Stats, Step, compiled_logp
 from bnpreg.custom_steps.graph import made_by
 from bnpreg.custom_steps.kernels import direction
 from bnpreg.custom_steps.kernels.paper import walk_sphere
@@ -27,7 +27,7 @@ class AdaptiveVonMisesFisher(Step):
     """
 
     name = "adaptive_von_mises_fisher"
-    stats_dtypes_shapes = {
+    stats_dtypes_shapes: Stats = {
         "sphere_accept": (np.float64, []),
         "sphere_concentration": (np.float64, []),
     }

@@ -17,6 +17,8 @@ from bnpreg.custom_steps.values import Point, Values
 from bnpreg.models.dirichlet import StickLabels
 from bnpreg.models.distributions import VonMisesFisher
 
+type Stats = dict[str, tuple[Any, Any]]
+
 
 @cache
 def _blas() -> ThreadpoolController:
@@ -131,7 +133,7 @@ class Step(BlockedStep):
         return {k: v for k, v in vars(self).items() if k in kept or k.startswith("_")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._build()
 
 

@@ -7,7 +7,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 from scipy.special import logit
 
-from bnpreg.custom_steps.base import Step, compiled_logp
+from bnpreg.custom_steps.base import Stats, Step, compiled_logp
 from bnpreg.custom_steps.graph import Graph, parameters, source
 from bnpreg.custom_steps.kernels import spline
 from bnpreg.custom_steps.kernels.paper import Pair, slice_pairs
@@ -40,7 +40,7 @@ class BivariateSlice(Step):
     """
 
     name = "bivariate_slice"
-    stats_dtypes_shapes = {"knot_flips": (np.float64, []), "knots_included": (np.int64, [])}
+    stats_dtypes_shapes: Stats = {"knot_flips": (np.float64, []), "knots_included": (np.int64, [])}
 
     def __init__(self, vars: Any = None, *, scans: int | None = None, **kwargs: Any) -> None:
         self._scans = scans

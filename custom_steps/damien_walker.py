@@ -7,7 +7,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from bnpreg.custom_steps.base import Step
+from bnpreg.custom_steps.base import Stats, Step
 from bnpreg.custom_steps.fast import Truncation
 from bnpreg.custom_steps.graph import made_by, parameters
 from bnpreg.custom_steps.kernels.mixture import rebreak
@@ -40,7 +40,7 @@ class DamienWalkerSlice(Step):
     """
 
     name = "damien_walker_slice"
-    stats_dtypes_shapes = {
+    stats_dtypes_shapes: Stats = {
         "rows_moved": (np.float64, []),
         "variance_clusters": (np.int64, []),
         "warning": (pm.stats.convergence.SamplerWarning, None),
@@ -76,6 +76,6 @@ class DamienWalkerSlice(Step):
                 update_atoms(state, mixture, rows)
                 update_base(state, mixture)
                 rebreak(state, mixture, rows.labels)
-            clusters += np.count_nonzero(mixture.counts)
+            clusters += int(np.count_nonzero(mixture.counts))
             warning = (not self.tune and truncation.check(self._lengths[1])) or warning
         return {"rows_moved": np.mean(moved), "variance_clusters": clusters, "warning": warning}

@@ -6,7 +6,7 @@ import numpy as np
 from pymc.stats.convergence import SamplerWarning, WarningType
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.base import Step
+from bnpreg.custom_steps.base import Stats, Step
 from bnpreg.custom_steps.pace import Pace
 from bnpreg.custom_steps.updaters.conditional import Conditional
 from bnpreg.custom_steps.updaters.mirror import mirrors
@@ -49,7 +49,7 @@ class CollapsedGibbs(Step):
 
     name = "collapsed_gibbs"
     default_tune_steps = 160
-    stats_dtypes_shapes = {"sweeps": (np.int64, []), "warning": (SamplerWarning, None)}
+    stats_dtypes_shapes: Stats = {"sweeps": (np.int64, []), "warning": (SamplerWarning, None)}
 
     def __init__(
         self, vars: Any = None, *, observed: Variable, sweeps: int | None = None, **kwargs: Any

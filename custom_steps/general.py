@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bnpreg.custom_steps.base import Step, compiled_logp
+from bnpreg.custom_steps.base import Stats, Step, compiled_logp
 from bnpreg.custom_steps.graph import made_by, parameters
 from bnpreg.custom_steps.kernels.mixture import log_weights, rebreak
 from bnpreg.custom_steps.updaters.effects import dp_effects
@@ -23,7 +23,7 @@ class LabelMetropolis(Step):
     """
 
     name = "label_metropolis"
-    stats_dtypes_shapes = {"label_accept": (np.float64, [])}
+    stats_dtypes_shapes: Stats = {"label_accept": (np.float64, [])}
 
     def build(self, values: Values) -> None:
         self.blocks = []
@@ -71,7 +71,7 @@ class MirrorMetropolis(Step):
     name = "mirror_metropolis"
     uses_blas = False
     default_tune_steps = 0
-    stats_dtypes_shapes = {"mirrored": (np.int64, [])}
+    stats_dtypes_shapes: Stats = {"mirrored": (np.int64, [])}
 
     def build(self, values: Values) -> None:
         self.mirrors = mirrors(values)

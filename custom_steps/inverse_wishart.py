@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.base import Step
+from bnpreg.custom_steps.base import Stats, Step
 from bnpreg.custom_steps.graph import made_by, parameters, source
 from bnpreg.custom_steps.kernels import slice as hyper
 from bnpreg.custom_steps.updaters import marginal
@@ -27,11 +27,11 @@ def _log_inverse_wishart(sigma: np.ndarray, nu: float, scale: np.ndarray) -> flo
 
 
 class InverseWishartProposal(Step):
-    """With B integrated out, proposes Sigma from the inverse Wishart that is exact for one response."""
+    """With B integrated out, proposes the inverse Wishart that is exact for one response."""
 
     name = "inverse_wishart_proposal"
     default_tune_steps = 200
-    stats_dtypes_shapes = {"covariance_accept": (np.float64, [])}
+    stats_dtypes_shapes: Stats = {"covariance_accept": (np.float64, [])}
 
     @classmethod
     def candidates(cls, model: pm.Model) -> list[Variable]:
@@ -56,7 +56,7 @@ class InverseWishartProposal(Step):
 
     def _assess(
         self, covariance: Covariance, surface: Surface, sigma: np.ndarray
-    ) -> tuple[float, float, np.ndarray]:
+    ) -> tuple[float, tuple[float, np.ndarray]]:
         """Move to `sigma`. Return its log posterior, and the nu and scale proposed from there."""
         system, q = surface.system, len(surface.B)
         if (prior := covariance.hyper) is None:
@@ -76,7 +76,7 @@ class InverseWishartProposal(Step):
         B = marginal.solve(system)
         residual = system.columns[q:] - (B.T * system.active) @ system.columns[:q]
         scatter = inside * (residual * system.weight) @ residual.T + surface.scatter(B)
-        return logp, nu + len(system.weight), scale + scatter
+        return logp, (nu + len(system.weight), scale + scatter)
 
     def update(self) -> dict[str, Any]:
         rng, accepted = self.values.rng, []
@@ -84,9 +84,9 @@ class InverseWishartProposal(Step):
             conditional.enter()
             surface.collapse()
             old = self._entered = covariance.matrix.copy()
-            logp, *forward = self._assess(covariance, surface, old)
+            logp, forward = self._assess(covariance, surface, old)
             new = draw_inverse_wishart(rng, *forward)
-            new_logp, *reverse = self._assess(covariance, surface, new)
+            new_logp, reverse = self._assess(covariance, surface, new)
             ratio = (
                 new_logp
                 - logp

@@ -10,7 +10,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
-from bnpreg.custom_steps.base import Step, compiled_logp
+from bnpreg.custom_steps.base import Stats, Step, compiled_logp
 from bnpreg.custom_steps.graph import Graph, made_by
 from bnpreg.custom_steps.kernels.collapsed import drop
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
@@ -110,7 +110,10 @@ class NewtonT(Step):
 
     name = "newton_t"
     default_tune_steps = 200
-    stats_dtypes_shapes = {"knot_accept": (np.float64, []), "newton_accept": (np.float64, [])}
+    stats_dtypes_shapes: Stats = {
+        "knot_accept": (np.float64, []),
+        "newton_accept": (np.float64, []),
+    }
 
     def __init__(self, vars: Any = None, *, steps: int = 1, df: float = 5.0, **kwargs: Any) -> None:
         if steps not in (0, 1, 2, 3) or not df > 2:
@@ -221,4 +224,7 @@ class NewtonT(Step):
         if self.others:
             self._move_others()
         knots = np.mean(self.knots) if self.knots else np.nan
-        return {"knot_accept": knots, "newton_accept": np.mean(self.knots + self.accepted or [1.0])}
+        return {
+            "knot_accept": knots,
+            "newton_accept": np.mean(self.knots + self.accepted or [True]),
+        }

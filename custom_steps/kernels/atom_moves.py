@@ -72,7 +72,7 @@ def _shift_pair(
 
 @inlined
 def _swap(state: Array, mix: Mixture, table: Table, j: int, stick: float) -> None:
-    """Exchange neighbours, which the likelihood cannot see. `stick` is the first one's new stick."""
+    """Exchange neighbours, unseen by the likelihood. `stick` is the first one's new stick."""
     sticks = mix.sticks
     if 0 < stick < sticks[j] + sticks[j + 1] and accept(state, stick - sticks[j]):
         sticks[j], sticks[j + 1] = stick, sticks[j] + sticks[j + 1] - stick
@@ -87,7 +87,7 @@ def _swap(state: Array, mix: Mixture, table: Table, j: int, stick: float) -> Non
 def _move_pair(
     state: Array, mix: Mixture, table: Table, j: int, broken: float, current: float
 ) -> float:
-    """Keep two neighbours' total weight and weighted mean, and perturb their share and their gap."""
+    """Keep two neighbours' total weight and weighted mean, and perturb their share and gap."""
     sticks, weights, locations, variances = mix.sticks, table.weights, mix.locations, mix.variances
     weight, next_weight, scale = weights[j], weights[j + 1], exp(-3.0 * uniform(state))
     pair = weight + next_weight

@@ -48,7 +48,7 @@ class Knots(NamedTuple):
 
 @kernel
 def _set_prior(system: System, covariance: Array, shrinkages: Array) -> float:
-    """Fill in inv(L^(1/2) Sigma L^(1/2)), and return half its log determinant summed over B's rows."""
+    """Fill in inv(L^(1/2) Sigma L^(1/2)), returning half the log determinant over B's rows."""
     d = len(covariance)
     A = np.zeros((2 * d, d))
     for i in range(d):
@@ -95,7 +95,7 @@ def assemble(
 
 @leaf
 def adopt_factor(system: System, upper: Array, b: Array) -> float:
-    """Store a fresh Cholesky factor with its solve of b, and return their part of the log evidence."""
+    """Store a fresh Cholesky factor and its solve of b. Return their part of the log evidence."""
     total = 0.0
     for r in range(len(b)):
         system.order[r // len(system.noise)] = r // len(system.noise)

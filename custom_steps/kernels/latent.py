@@ -91,16 +91,16 @@ class Gap(NamedTuple):
     """One log gap, with each latent response kept at the same fraction of its class's interval."""
 
     gaps: Array  # hyperparameters, one a row
-    index: int
+    which: int
     sums: Array  # for each inner class: rows, and weighted sums of 1, f, f^2, m and f m
 
     def __call__(self, x: float) -> float:
         own, total = math.exp(x), 0.0
         for c in range(len(self.gaps)):
-            total += own if c == self.index else self.gaps[c, VALUE]
-        low, density = 0.0, log_prior(self.gaps[self.index], x, own)
+            total += own if c == self.which else self.gaps[c, VALUE]
+        low, density = 0.0, log_prior(self.gaps[self.which], x, own)
         for c in range(len(self.gaps)):
-            width = (own if c == self.index else self.gaps[c, VALUE]) * len(self.gaps) / total
+            width = (own if c == self.which else self.gaps[c, VALUE]) * len(self.gaps) / total
             s = self.sums[c]
             squares = low**2 * s[1] + 2 * low * width * s[2] + width**2 * s[3]
             density += s[0] * math.log(width) - squares / 2 + low * s[4] + width * s[5]

@@ -58,7 +58,7 @@ class Covariance:
             update_scale(self._values.state, self.hyper, -rows / 2, 0.0, scatter[0, 0] / 2, 0.0)
 
     def trade(self, mixture: Mixture) -> float:
-        """Multiply a covariance, and divide the DP's variances, by a factor that only priors see."""
+        """Multiply a covariance and divide the DP's variances by a factor that only priors see."""
         (rows, scatter), factor = self._prior_rows(), fixed(1)
         factor[FREE] = 1
         power = (

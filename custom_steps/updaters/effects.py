@@ -167,7 +167,7 @@ class Offset(Term):
 
 
 class Intercept(Term):
-    """A user's scalar Normal intercept. Its own step samples it; ours only trades levels with it."""
+    """A user's scalar Normal intercept. Its own step samples it; ours trades levels with it."""
 
     def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
         super().__init__(work)

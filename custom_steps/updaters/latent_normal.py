@@ -212,7 +212,7 @@ class LatentNormal(Likelihood):
         work.noise[:] = np.linalg.inv(covariance.matrix)
 
     def balance(self, term: Term) -> None:
-        """Shift the occupied locations against the term's constant, along their Gaussian conditional."""
+        """Shift the occupied locations against the term's constant, by Gibbs."""
         mixture, rows, other = self.mixture, self.rows, term.level(0)
         if not (mixture and other and self.owns_mixture and mixture.free_locations):
             return

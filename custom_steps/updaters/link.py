@@ -105,7 +105,7 @@ class Link(Term):
         return spline.SplinePrior(mean, sd, values.hyper(slab, coefficients), chance)
 
     def own_direction(self, varying: Any, *other_users: Variable) -> None:
-        """Own omega if only this spline, and the variance function behind `varying`, depend on it."""
+        """Own omega if only this spline and the variance function `varying` depend on it."""
         values, u, knots = self._values, self.argument, self._term.owner.inputs[1]
         if not (self._alone and self.index and values.graph.only(u, self._term, *other_users)):
             return

@@ -1,4 +1,4 @@
-"""A surface's collapsed log posterior in one knot or one component's shrinkages, with derivatives."""
+"""A surface's collapsed log posterior, with derivatives, in one knot or in shrinkages."""
 
 from collections.abc import Callable
 from functools import partial
@@ -59,7 +59,7 @@ def set_knot(surface: Surface, knots: Knots, k: int, position: np.ndarray) -> fl
 
 
 def shrinkage_density(surface: Surface, part: int, t: np.ndarray) -> tuple:
-    """In the log shrinkages t. The gradient is that of B's log prior, averaged over B's posterior."""
+    """In one component's log shrinkages t."""
     system, hypers, x = surface.system, surface.hypers[part], np.exp(t)
     hypers[:, hyper.VALUE] = x
     evidence = surface.factor() if np.abs(t).max() < 100 else -np.inf

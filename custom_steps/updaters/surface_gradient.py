@@ -35,7 +35,7 @@ class Gradient:
         )
 
     def shrinkages(self, part: int) -> tuple[np.ndarray, np.ndarray]:
-        """By one component's log shrinkages; and how many of its coefficients the data determine."""
+        """By one component's log shrinkages; and how many coefficients the data determine."""
         system, own = self._surface.system, self._surface.parts[part]
         gap, P, Q = (self.B - system.mean)[own], self._surface.P[own, own], system.prior[part]
         determined = len(P) - (np.einsum("ab,aibj->ij", P, self.V[own, :, own]) * Q).sum(1)

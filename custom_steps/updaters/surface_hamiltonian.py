@@ -61,7 +61,7 @@ class Hamiltonian:
         return logp, np.concatenate(forces)
 
     def _adapt(self, force: np.ndarray) -> None:
-        """The mean squared force is the conditional precision. Knots trade roles, so they pool it."""
+        """The mean squared force is the conditional precision. Knots trade roles, so pool it."""
         squares, dim = force**2 + 1, len(self._knots.z)
         by_knot = squares[: self._size].reshape(-1, dim)
         by_knot[:] = by_knot.sum(0) / max(len(by_knot), 1)

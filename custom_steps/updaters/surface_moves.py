@@ -68,7 +68,7 @@ class SurfaceMoves:
         )
 
     def run(self, evidence: float, backward: bool, shrink: bool = True) -> None:
-        """Every stage takes its turns in random order, so reversing the stages reverses the whole."""
+        """Each stage takes its turns in random order, so reversing the stages reverses all."""
         self._evidence: float | None = evidence + self._surface.set_precision()
         stages = [self._move_shrinkages] * shrink + [
             self._move_lengths,

@@ -54,7 +54,7 @@ class VarianceFunction:
         self._noise.rescale(self.evaluate(), released=True)
 
     def update(self) -> None:
-        """Hamiltonian Monte Carlo with the Fisher information as its mass, given the rows' atoms."""
+        """Hamiltonian Monte Carlo given the rows' atoms, with Fisher's information as mass."""
         if self._sd is None:
             return
         rng, rows, dimension = self._values.rng, self._noise.rows, len(self._noise.work.noise)
