@@ -57,8 +57,8 @@ def calibrate(builder: str, outcome: str) -> dict:
             data=small_models.table(30), outcome=outcome, noise=noise, group="school"
         )
         joint, start = Joint(model, 1), model.initial_point()
-        step = DefaultSteps(model.value_vars, model, sweeps=12 if builder == "index" else 3)
         truth, ranks = joint.draw(REPLICATES), []
+        step = DefaultSteps(model.value_vars, model, sweeps=12 if builder == "index" else 3)
         for replicate, true in enumerate(_quantities(joint.with_fit(truth))):
             y = truth["y_observed"][replicate]
             model["y_observed"].set_value(y.astype(model["y_observed"].dtype))

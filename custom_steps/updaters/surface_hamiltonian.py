@@ -18,10 +18,12 @@ if TYPE_CHECKING:
 
 DISTANCE = 0.7  # that a knot's coordinate travels, in the covariates' sds
 MOST_LEAPS = 60
+BUDGET = 4e8  # rough nanoseconds a trajectory
 
 
 class Hamiltonian:
-    def __init__(self, surface: "Surface") -> None:
+    def __init__(self, surface: "Surface", gradient_cost: float) -> None:
+        self._most_leaps = min(max(BUDGET / gradient_cost, 4), MOST_LEAPS)
         self._surface, self._knots = surface, surface.sets[0]
         self._free = surface.free_sets[0] is self._knots if surface.free_sets else False
         hypers = {1: surface.hypers[1], -1: surface.length_hypers}
@@ -71,7 +73,7 @@ class Hamiltonian:
         )
 
     def leaps(self) -> float:
-        return min(DISTANCE * np.median(self._mass) ** 0.5 / self._step.scale, MOST_LEAPS)
+        return min(DISTANCE * np.median(self._mass) ** 0.5 / self._step.scale, self._most_leaps)
 
     def run(self, evidence: float) -> float:
         """From a fresh factor with this log evidence, to another."""

@@ -48,8 +48,6 @@ class SurfaceMoves:
             self._move_knot = bind(move_knot, values.state, surface.system, then=example)
         free_lengths = len(surface.lengths) * int(surface.length_hypers[:, FREE].any())
         free_surface = any(knots.first < surface.parts[1].stop for knots in surface.free_sets)
-        if (free_lengths or free_surface) and not surface.moving_prior:
-            self._joint = Hamiltonian(surface)
         self._length_steps = [
             Tuned(values, 0.2, 0.4) for _ in range(free_lengths * surface.moving_prior)
         ]
@@ -57,6 +55,8 @@ class SurfaceMoves:
         (q, d), dim = surface.B.shape, len(surface.lengths)
         column = 1.5 + dim / 4 + q / 14
         self._gradient_cost = q * column + (300_000 + (q * d) ** 3 / 15) / rows
+        if (free_lengths or free_surface) and not surface.moving_prior:
+            self._joint = Hamiltonian(surface, self._gradient_cost * rows)
         self._knot_cost = len(self._free) * (
             TRIES * column + (20_000 + (q * d) ** 2 * d * 2) / rows
         )
