@@ -56,7 +56,7 @@ def calibrate(builder: str, outcome: str) -> dict:
         model = getattr(small_models, builder)(
             data=small_models.table(30), outcome=outcome, noise=noise, group="school"
         )
-        joint, start = Joint(model, 1), model.initial_point()
+        start, joint = model.initial_point(), Joint(model, 1)
         truth, ranks = joint.draw(REPLICATES), []
         step = DefaultSteps(model.value_vars, model, sweeps=12 if builder == "index" else 3)
         for replicate, true in enumerate(_quantities(joint.with_fit(truth))):

@@ -48,7 +48,7 @@ class CollapsedGibbs(Step):
     """
 
     name = "collapsed_gibbs"
-    default_tune_steps = 160
+    default_tune_steps = 100
     stats_dtypes_shapes: Stats = {"sweeps": (np.int64, []), "warning": (SamplerWarning, None)}
 
     def __init__(
@@ -63,7 +63,7 @@ class CollapsedGibbs(Step):
         values.allowed = set(values.owned)
         self.mirrors, self.truncation = mirrors(values), Truncation(self.conditional)
         # Updates whose cost is fixed would dominate the sweeps of a small model.
-        self._ration = int(np.clip(2e5 / self.conditional.cost(), 1, 8))
+        self._ration = int(np.clip(1.2e5 / self.conditional.cost(), 1, 6))
         self.pace = Pace(self.conditional, self._lengths[0], self._sweeps)
 
     def start(self) -> None:

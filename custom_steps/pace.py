@@ -10,8 +10,8 @@ import numpy as np
 from bnpreg.custom_steps.updaters.conditional import Conditional
 
 WATCHED_ROWS = 60
-TARGET = 2.0  # the autocorrelation time, in draws, to settle for
-OVERHEAD, ROW_OVERHEAD = 1.6e5, 100  # rough nanoseconds that a draw costs beside its sweeps
+TARGET = 1.8  # the autocorrelation time, in draws, to settle for
+OVERHEAD, ROW_OVERHEAD = 1.15e5, 100  # rough nanoseconds that a draw costs beside its sweeps
 BUDGET = 6e7  # rough nanoseconds, which further sweeps in a draw must not exceed
 
 
@@ -51,5 +51,9 @@ class Pace:
             ]
             if watched and self._draws > self._ends[0]:
                 slowest = max(np.quantile(autocorrelation_time(draws), 0.85) for draws in watched)
-                self.sweeps = self._bounded(self.sweeps * max(slowest / TARGET, 1) ** 1.5)
+                # A short window gives a noisy estimate, so only a clear excess counts.
+                excess = (
+                    slowest / TARGET if slowest > TARGET + 10 / len(self._history) ** 0.5 else 1
+                )
+                self.sweeps = self._bounded(self.sweeps * excess)
             self._history = []

@@ -71,7 +71,7 @@ def single_index(
     *,
     group: Any = None,
     knots: int = 50,
-    degree: int = 1,
+    degree: int = 2,
     placement: str = "fixed",
     outcome: str = "continuous",
     censored: tuple[float | None, float | None] | None = None,

@@ -14,7 +14,8 @@ from bnpreg.models.limits import check_coefficients
 from bnpreg.models.parameters import Parameter, coordinate, ours, parameter, support
 from bnpreg.models.pilot import index_metric
 
-INCLUSION = 0.5
+INCLUSION = 0.25
+MARGIN = 0.5  # sds of the argument beyond the outer knots, from where the spline is a straight line
 
 
 class Index(SymbolicOp):
@@ -38,7 +39,10 @@ class Percentiles(SymbolicOp):
 
 
 class Spline(SymbolicOp):
-    """Powers of u up to the degree q, plus (u - t)^(q-1) |u - t| for each included knot t."""
+    """Powers of u up to the degree q, plus (u - t)^(q-1) |u - t| for each included knot t.
+
+    Past `MARGIN` beyond the outer knots, each continues along its tangent.
+    """
 
     __props__ = ("degree",)
     inline = True
@@ -46,10 +50,12 @@ class Spline(SymbolicOp):
 
     def build_inner_graph(self, *inputs: Any) -> list[Variable]:
         u, knots, included, coefficients, polynomial = inputs
-        gap = u[:, None] - knots
+        inside = pt.clip(u, knots[0] - MARGIN, knots[-1] + MARGIN) if self.degree > 1 else u
+        gap, beyond = inside[:, None] - knots, u - inside
         basis, trend = abs(gap), polynomial[0] + polynomial[1] * u
         for power in range(2, self.degree + 1):
-            basis, trend = basis * gap, trend + polynomial[power] * u**power
+            trend += polynomial[power] * inside ** (power - 1) * (inside + power * beyond)
+            basis *= gap if power < self.degree else gap + power * beyond[:, None]
         return [trend + basis @ (included * coefficients)]
 
 
@@ -97,7 +103,7 @@ def free_knot_spline(
     u: Any,
     *,
     knots: Any = 50,
-    degree: int = 1,
+    degree: int = 2,
     placement: str = "fixed",
     inclusion: Parameter = None,
     slab: Parameter = None,

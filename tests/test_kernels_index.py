@@ -29,8 +29,11 @@ def rng():
 
 
 def basis(u, knots, degree):
-    gap = u[:, None] - knots
-    return np.column_stack([u[:, None] ** np.arange(degree + 1), gap ** (degree - 1) * abs(gap)])
+    """Past the margin, the tangent comes from a complex step."""
+    inside = u.clip(knots[0] - spline.MARGIN, knots[-1] + spline.MARGIN)
+    z = (inside + 1e-30j)[:, None]
+    X = np.hstack([z ** np.arange(degree + 1), np.sign(z.real - knots) * (z - knots) ** degree])
+    return X.real + X.imag * 1e30 * (u - inside)[:, None]
 
 
 def dense_value(curve, u, knots=None):
@@ -49,7 +52,7 @@ def some_spline(rng, degree, rows=60, count=7):
 
 def locate(u, knots):
     piece = np.empty(len(u), np.uint32)
-    spline.locate(u, knots, piece)
+    spline.locate(u, *spline.grid(knots, len(u)), piece)
     return piece
 
 
@@ -72,7 +75,7 @@ def test_locate_stays_in_bounds_when_the_knots_are_not_finite(knots):
 def test_evaluate(rng, degree):
     curve, slope = some_spline(rng, degree), np.empty(60)
     curve.value.fill(0)
-    spline.evaluate(curve, slope)
+    spline.evaluate(curve, spline.pieces(curve), slope)
     np.testing.assert_allclose(curve.value, dense_value(curve, curve.u), atol=1e-11)
     difference = dense_value(curve, curve.u + 1e-6) - dense_value(curve, curve.u - 1e-6)
     np.testing.assert_allclose(slope, difference / 2e-6, atol=1e-6)

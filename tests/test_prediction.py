@@ -109,12 +109,12 @@ def test_a_prediction_that_exceeds_the_memory_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("side", [-1, 1])
 @pytest.mark.parametrize("degree", [1, 2, 3])
-def test_the_link_continues_as_a_polynomial_of_its_degree(degree, side, interpreted):
+def test_the_link_continues_as_a_straight_line(degree, side, interpreted):
     model, far = index_model(pupils(), degree=degree), side * np.arange(10.0, 16)
     table = pd.DataFrame({"a": far, "b": far, "school": "p"})
     expected = bnp.predict(model, sample(model), table)["expected"].values
-    assert np.abs(np.diff(expected, degree)).min() > 1e-4
-    np.testing.assert_allclose(np.diff(expected, degree + 1), 0, atol=1e-7)
+    assert np.abs(np.diff(expected)).min() > 1e-4
+    np.testing.assert_allclose(np.diff(expected, 2), 0, atol=1e-7)
 
 
 @pytest.mark.parametrize("builder", [bnp.single_index, bnp.surface])

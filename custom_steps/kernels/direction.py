@@ -12,7 +12,7 @@ import numpy as np
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, combine, dot, exp
 from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, normal
-from bnpreg.custom_steps.kernels.spline import Spline, evaluate, locate
+from bnpreg.custom_steps.kernels.spline import Spline, evaluate, grid, locate, pieces
 
 
 class Index(NamedTuple):
@@ -57,11 +57,8 @@ def _normalise(vector: Array) -> float:
 
 
 @kernel
-def place(index: Index, spline: Spline, moving: Any, omega: Array, slope: Array) -> None:
-    """Set the spline's argument, knots and value for this omega."""
-    v = _apply(index.inverse, omega)
-    _normalise(v)
-    weights = _apply(index.A, v)
+def _project(index: Index, spline: Spline, moving: Any, weights: Array) -> None:
+    """Set the spline's argument, and its knots if they move, for the weights A v."""
     combine(index.X, weights, spline.u)
     if moving is not None:
         training = np.empty(moving.X.shape[1])
@@ -71,8 +68,17 @@ def place(index: Index, spline: Spline, moving: Any, omega: Array, slope: Array)
             below = int(moving.ranks[k])
             step = training[below + 1] - training[below]
             spline.knots[k] = training[below] + (moving.ranks[k] - below) * step
-    locate(spline.u, spline.knots, spline.piece)
-    evaluate(spline, slope)
+
+
+@kernel
+def place(index: Index, spline: Spline, moving: Any, omega: Array, slope: Array) -> None:
+    """Set the spline's argument, knots and value for this omega."""
+    v = _apply(index.inverse, omega)
+    _normalise(v)
+    _project(index, spline, moving, _apply(index.A, v))
+    cells, bounded = grid(spline.knots, len(slope))
+    locate(spline.u, cells, bounded, spline.piece)
+    evaluate(spline, pieces(spline), slope)
 
 
 @leaf
@@ -158,8 +164,8 @@ def update_direction(
     for j in range(p):
         momentum[j] = normal(state)
     add(momentum, -dot(momentum, v), v)
-    evaluate(spline, slope)
-    stiffness = 0.0
+    (cells, bounded), table, stiffness = grid(spline.knots, len(slope)), pieces(spline), 0.0
+    evaluate(spline, table, slope)
     for leap in range(leaps + 1):
         if leap:
             speed = math.sqrt(dot(momentum, momentum))
@@ -170,8 +176,12 @@ def update_direction(
                     cos * momentum[j] - sin * speed * v[j],
                 )
             omega = _apply(index.A, v)
+            _project(index, spline, moving, omega)
             length = _normalise(omega)
-            place(index, spline, moving, omega, slope)
+            if moving is not None:
+                (cells, bounded), table = grid(spline.knots, len(slope)), pieces(spline)
+            locate(spline.u, cells, bounded, spline.piece)
+            evaluate(spline, table, slope)
         fit = _log_likelihood(spline, varying, residual, weight, slope)
         energy = p * math.log(length) - fit - dot(index.pull, omega)
         if leap == 0:

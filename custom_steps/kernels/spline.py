@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import add, cholesky, dot
+from bnpreg.custom_steps.kernels.arithmetic import add, assign, cholesky, dot
 from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, normal, permutation
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
+from bnpreg.models.spline import MARGIN
 
 SLAB_MOVES = 3
 
@@ -36,18 +37,25 @@ class SplinePrior(NamedTuple):
 
 
 @kernel
-def locate(u: Array, knots: Array, piece: Array) -> None:
-    """Count the knots below each u, starting from a table over an even grid. NaN gives 0."""
-    cells, count = min(len(u), 2048), len(knots)
+def grid(knots: Array, rows: int) -> tuple[Array, Array]:
+    """The number of knots below each cell of an even grid, and the knots followed by infinity."""
+    cells, count = min(2 * rows, 2048), len(knots)
     low, width = knots[0], max(knots[-1] - knots[0], 1e-6) / cells
     table, bounded, k = np.empty(cells + 1, np.uint64), np.empty(count + 1), 0
-    for j in range(count):
-        bounded[j] = knots[j]
+    assign(bounded[:-1], knots)
     bounded[count] = math.inf
     for cell in range(cells + 1):
         while bounded[k] < low + (cell - 1e-3) * width:
             k += 1
         table[cell] = k
+    return table, bounded
+
+
+@leaf
+def locate(u: Array, table: Array, bounded: Array, piece: Array) -> None:
+    """Count the knots below each u, starting from its cell of the `grid`. NaN gives 0."""
+    cells = len(table) - 1
+    low, width = bounded[0], max(bounded[-2] - bounded[0], 1e-6) / cells
     for i in range(len(u)):
         position = (u[i] - low) / width
         position = position if position > 0 else 0.0
@@ -69,8 +77,8 @@ def _expand(knot: float, degree: int) -> tuple[float, float, float, float]:
 
 
 @kernel
-def evaluate(spline: Spline, slope: Array) -> None:
-    """Fill `spline.value`, and `slope` with the derivative, from `u` and `piece`."""
+def pieces(spline: Spline) -> Array:
+    """The power coefficients of the polynomial between each pair of knots."""
     count, degree = len(spline.knots), len(spline.polynomial) - 1
     table = np.zeros((count + 1, 4))
     for k in range(count):  # Each basis function flips its sign at its knot.
@@ -81,23 +89,32 @@ def evaluate(spline: Spline, slope: Array) -> None:
         start = spline.polynomial[j] - table[count, j] / 2
         for k in range(count + 1):
             table[k, j] += start
+    return table
+
+
+@leaf
+def evaluate(spline: Spline, table: Array, slope: Array) -> None:
+    """Fill `spline.value`, and `slope` with the derivative, from `u`, `piece` and the `pieces`."""
     u, piece, value = spline.u, spline.piece, spline.value
-    if degree == 1:
+    if len(spline.polynomial) == 2:
         for i in range(len(u)):
             slope[i] = table[piece[i], 1]
             value[i] = table[piece[i], 0] + table[piece[i], 1] * u[i]
         return
+    low, high = spline.knots[0] - MARGIN, spline.knots[-1] + MARGIN
     for i in range(len(u)):
-        k, x = piece[i], u[i]
-        slope[i] = table[k, 1] + x * (2 * table[k, 2] + 3 * x * table[k, 3])
-        value[i] = table[k, 0] + x * (table[k, 1] + x * (table[k, 2] + x * table[k, 3]))
+        k, x = piece[i], min(max(u[i], low), high)
+        cubic = x * table[k, 3]
+        square = x * (table[k, 2] + cubic)
+        slope[i] = rise = table[k, 1] + 2 * square + x * cubic
+        value[i] = table[k, 0] + x * (table[k, 1] + square) + rise * (u[i] - x)
 
 
 @kernel
 def refresh(spline: Spline, residual: Array) -> None:
     """Evaluate the spline again after its coefficients changed, and keep the residual in step."""
     add(residual, 1.0, spline.value)
-    evaluate(spline, np.empty(len(residual)))
+    evaluate(spline, pieces(spline), np.empty(len(residual)))
     add(residual, -1.0, spline.value)
 
 
@@ -106,8 +123,12 @@ def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array
     """X'WX for the polynomial and the `chosen` knots, which ascend, with X'Wy as the last row."""
     first = len(spline.polynomial)
     moments, u, piece = np.zeros((len(spline.knots) + 2, 12)), spline.u, spline.piece
+    low, high, outside = spline.knots[0] - MARGIN, spline.knots[-1] + MARGIN, False
     for i in range(len(u)):
         k, x, w = piece[i] + np.uint32(1), u[i], weight[i]
+        if first > 2 and not low <= x <= high:
+            outside = True
+            continue
         wy, x2 = w * (residual[i] + spline.value[i]), x * x
         moments[k, 0] += w
         moments[k, 1] += w * x
@@ -156,6 +177,16 @@ def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array
             for j in range(4):
                 total += powers[b, j] * (whole[a, j] - own[a, j]) + powers[a, j] * own[b, j]
             out[a, b] = out[b, a] = total
+    for i in range(len(u) if outside else 0):  # On the tangents, rows enter one by one.
+        if not low <= u[i] <= high:
+            x, row = min(max(u[i], low), high), np.empty(size + 1)
+            for a in range(size):
+                rise = powers[a, 1] + x * (2 * powers[a, 2] + 3 * x * powers[a, 3])
+                level = powers[a, 0] + x * (powers[a, 1] + x * (powers[a, 2] + x * powers[a, 3]))
+                row[a] = (level + rise * (u[i] - x)) * (-1 if a >= first and x == low else 1)
+            row[size] = residual[i] + spline.value[i]
+            for a in range(size + 1):
+                add(out[a], weight[i] * row[a], row)
     return out
 
 

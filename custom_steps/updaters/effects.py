@@ -107,7 +107,7 @@ class DPEffects(_Effects):
         )
         if mixture:
             items = self._groups.items
-            self._move_atoms = bind(move_atoms, state, mixture, items, PAIR_MOVES)
+            self._move_atoms = bind(move_atoms, state, mixture, items, min(len(labels), PAIR_MOVES))
             self._allocate = bind(allocate, state, mixture, items[0], items[1], labels)
             self._rebreak = bind(rebreak, state, mixture, labels)
             # Given the groups' totals, a round costs no pass over the rows.

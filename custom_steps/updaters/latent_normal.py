@@ -65,7 +65,7 @@ class LatentNormal(Likelihood):
         self._allocate = bind(allocate, state, mixture, rows.standard, self._ones, rows.labels)
         self._adopt = bind(noise.adopt_labels, mixture, rows)
         if self.owns_mixture:
-            items, self._summary_moves = np.ones((3, 1)), min(60 + len(rows.root) // 12, 4_000)
+            items, self._summary_moves = np.ones((3, 1)), min(30 + len(rows.root) // 12, 4_000)
             self._move_atoms = bind(move_atoms, state, mixture, then=(items, 0))
             self._summary_error = bind(
                 summary_error, mixture, rows.standard, self._ones, then=(items,)

@@ -19,8 +19,8 @@ from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.pilot import pilot_direction, whitener
 from bnpreg.models.spline import Index, Percentiles
 
-TRAJECTORY = 2.4  # in posterior sds: a little over a quarter of an oscillation
-WINDOW = 16  # the least number of indicators updated in a sweep
+TRAJECTORY = 2.7  # in posterior sds: past a quarter of an oscillation, so draws are antithetic
+WINDOW = 24  # the least number of indicators updated in a sweep
 START_ANGLE = 0.25  # radians between a chain's start and its pilot fit
 
 
@@ -150,8 +150,9 @@ class Link(Term):
         if self.index:
             self._place()
         else:
-            spline.locate(self.spline.u, self.spline.knots, self.spline.piece)
-            spline.evaluate(self.spline, self._slope)
+            cells = spline.grid(self.spline.knots, len(self.value))
+            spline.locate(self.spline.u, *cells, self.spline.piece)
+            spline.evaluate(self.spline, spline.pieces(self.spline), self._slope)
 
     def start(self) -> None:
         """Start near a pilot fit, unless the user gave a direction, with knots from their prior."""
