@@ -65,11 +65,10 @@ def _fitted_by_hand(model: pm.Model, posterior: xr.Dataset) -> Named:
 
 
 def _oriented(direction: xr.DataArray) -> xr.DataArray:
-    """A direction with the sign that puts every draw on one side of their principal axis."""
+    """A direction with every draw on one side of their principal axis: the side most are on."""
     flat = direction.values.reshape(-1, direction.shape[-1])
-    return (
-        direction * np.sign(direction.values @ np.linalg.eigh(flat.T @ flat)[1][:, -1])[..., None]
-    )
+    side = np.sign(direction.values @ np.linalg.eigh(flat.T @ flat)[1][:, -1])
+    return direction * side[..., None] * np.copysign(1, side.mean())
 
 
 def _variables(model: pm.Model, posterior: xr.Dataset) -> Named:
@@ -126,8 +125,8 @@ def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
         warnings.warn(
             f"{len(bad)} of {len(table)} quantities have not mixed (R-hat above {R_HAT} or ESS "
             f"below {ESS}). The largest R-hat is {table['r_hat'].max():.3f}, and {worst} has ESS "
-            f"{bad['ess_bulk'].min():.0f}. Sample again with more draws, or more sweeps in each: "
-            "pm.sample(draws=4000) or pm.sample(bnpreg={'sweeps': 50}).",
+            f"{bad['ess_bulk'].min():.0f}. Sample again with more draws, as in pm.sample(draws=4000), "
+            "or give the default steps more sweeps, as in pm.sample(bnpreg={'sweeps': 50}).",
             ConvergenceWarning,
             stacklevel=2,
         )

@@ -12,11 +12,11 @@ from bnpreg.custom_steps.kernels.plate import cross, plate_columns
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
 from bnpreg.custom_steps.updaters import marginal
 from bnpreg.custom_steps.updaters.covariance import as_matrix
+from bnpreg.custom_steps.updaters.knot_sets import knot_sets
 from bnpreg.custom_steps.updaters.surface_moves import SurfaceMoves
 from bnpreg.custom_steps.updaters.working import Term, Working
 from bnpreg.custom_steps.values import Values
 from bnpreg.models.coefficients import Coefficients, prior_precision
-from bnpreg.models.constants import is_random
 from bnpreg.models.thin_plate import GramPrecision
 
 ANNEALING_SWEEPS = 30, 300
@@ -28,7 +28,7 @@ class Surface(Term):
 
     def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
         super().__init__(work)
-        z, smooth, surface, additive, lengths, included, coefficients = term.owner.inputs
+        z, smooth, _, _, lengths, included, coefficients = term.owner.inputs
         self.values, self.coefficients, self.response = values, coefficients, slice(None)
         mean, covariance, P, component, *shrinkages = parameters(coefficients)
         self.B, self.covariance = values.array(coefficients), source(covariance)
@@ -55,7 +55,9 @@ class Surface(Term):
         self.hypers = [values.hyper(s, *[coefficients] * self.owned) for s in shrinkages]
         self.length_hypers = values.hyper(lengths, *users)
         self._smooth = values.constant(smooth)
-        self.sets, self.free_sets = self._knot_sets(surface, additive, users)
+        bent = np.ascontiguousarray(self._z.T[self._smooth])
+        self.sets, self.free_sets = knot_sets(values, term, bent, self.first, users)
+        self.lengths = self.sets[0].lengths if 1 in self.system.component else np.ones(len(bent))
         self.selects = self.owned and values.can_own(included, term, family=pm.Bernoulli)
         self.inclusion = np.ones(len(self.included))
         if self.selects:
@@ -68,58 +70,6 @@ class Surface(Term):
 
     def cost(self) -> float:
         return self._moves.cost()
-
-    def _knot_sets(
-        self, surface: Variable, additive: Variable, users: list[Variable]
-    ) -> tuple[list[Knots], list[Knots]]:
-        """The surface knots and each covariate's additive knots; and those the step owns."""
-        values, z = self.values, np.ascontiguousarray(self._z.T[self._smooth])
-        sets, free = [], []
-        positions, lengths = values.array(surface), np.ones(len(z))
-        if len(positions):
-            knots = Knots(
-                positions, positions.copy(), np.eye(len(z)), np.eye(len(z)), z, lengths, self.first
-            )
-            if self._own_knots(surface, pm.MvNormal, users):
-                centres, covariance = map(values.constant, parameters(surface))
-                root = np.linalg.cholesky(covariance.reshape(len(z), len(z)))
-                knots.centres[:], knots.root[:], knots.whitener[:] = (
-                    centres,
-                    root,
-                    np.linalg.inv(root),
-                )
-                free.append(knots)
-            sets.append(knots)
-        self.lengths, first = lengths, self.first + len(positions)
-        rows = values.array(additive)
-        owned = rows.size and self._own_knots(additive, pm.Normal, users)
-        centres, sd = (
-            map(values.constant, parameters(additive)) if owned else (rows, np.ones(rows.shape))
-        )
-        for j in range(len(rows) if rows.size else 0):
-            root = np.array([[sd[j, 0]]])
-            sets.append(
-                Knots(
-                    rows[j].reshape(-1, 1),
-                    centres[j].reshape(-1, 1).copy(),
-                    root,
-                    1 / root,
-                    z[j : j + 1],
-                    np.ones(1),
-                    first,
-                )
-            )
-            free += sets[-1:] * bool(owned)
-            first += rows.shape[1]
-        return sets, free
-
-    def _own_knots(self, knots: Variable, family: type, users: list[Variable]) -> bool:
-        owned = self.values.can_own(knots, *users, family=family) and not any(
-            map(is_random, parameters(knots))
-        )
-        if owned:
-            self.values.own(knots)
-        return owned
 
     def place(self, knots: Knots) -> slice:
         """Recompute the columns of a set of knots, and return where they are."""
@@ -188,9 +138,8 @@ class Surface(Term):
         self.work.residual += self.value
         for knots in self.free_sets:
             if np.array_equal(knots.positions, knots.centres):
-                knots.positions[:] += (
-                    self.values.rng.standard_normal(knots.centres.shape) @ knots.root.T
-                )
+                noise = self.values.rng.standard_normal(knots.centres.shape)
+                knots.positions[:] += noise @ knots.root.T
         self.evaluate()
         self.work.residual -= self.value
         self._anneal()
@@ -202,12 +151,9 @@ class Surface(Term):
         """
         work, full = self.work, self.work.weight.copy()
         sweeps = int(np.clip(ANNEALING_BUDGET / (self.cost() * len(full)), *ANNEALING_SWEEPS))
-        for heat in np.geomspace(
-            min(4 * len(self.B) / len(full), 1), 1, sweeps if self.free_sets else 1
-        ):
-            misfit = (
-                (work.noise @ work.residual * work.residual) @ full
-            ).sum() / work.residual.size
+        coldest = min(4 * len(self.B) / len(full), 1)
+        for heat in np.geomspace(coldest, 1, sweeps if self.free_sets else 1):
+            misfit = np.mean(work.noise @ work.residual * work.residual * full)
             work.weight[:] = full * heat / np.clip(misfit, 1e-3, 1)
             self._moves.run(self.collapse(), False, shrink=False)
             self.draw()
@@ -215,9 +161,8 @@ class Surface(Term):
 
     def scatter(self, B: np.ndarray | None = None) -> np.ndarray:
         """What the coefficients' prior adds to the scatter matrix of Sigma."""
-        scaled = ((self.B if B is None else B) - self.system.mean) / self.shrinkages()[
-            self.system.component
-        ] ** 0.5
+        gap = (self.B if B is None else B) - self.system.mean
+        scaled = gap / np.sqrt(self.shrinkages()[self.system.component])
         return scaled.T @ self.P @ scaled
 
     def tidy(self) -> None:
