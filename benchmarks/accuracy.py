@@ -31,7 +31,7 @@ CASES: dict[str, tuple[str, Any, dict]] = {
     "leverage_flexible": ("leverage", bnp.surface, FLEXIBLE),
 }
 # A score averages over draws, so it needs far fewer than a default fit of a surface takes.
-SHORT = {"draws": 150, "bnpreg": {"sweeps": 1}}
+SHORT = {"chains": 2, "draws": 150, "bnpreg": {"sweeps": 1}}
 
 
 def score(case: str) -> dict:
@@ -40,10 +40,8 @@ def score(case: str) -> dict:
     if case == "pisa_censored":
         options = {"censored": (None, data.table[data.y].max())}
     model = builder(data.table, data.y, data.x, group=data.group, **options)
-    keywords = SHORT if builder is bnp.surface else {}
-    result = bnp.cross_validate(
-        model, cores=1, chains=2, random_seed=1, progressbar=False, **keywords
-    )
+    keywords = SHORT if builder is bnp.surface else {"chains": 1}
+    result = bnp.cross_validate(model, cores=1, random_seed=1, progressbar=False, **keywords)
     error = np.asarray(result.expected).ravel() - model.spec.schema.response(model.table)
     figures = {
         "per_row": result.elpd / len(error),

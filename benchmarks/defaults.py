@@ -19,7 +19,6 @@ from datasets import load
 from problems import index_problem, surface_problem
 
 SURFACES = {
-    "simulated": {},
     "units": {},
     "wide": {"n": 5_000, "p": 20, "responses": 8},
     "long": {"n": 100_000, "responses": 1},

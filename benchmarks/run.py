@@ -33,10 +33,7 @@ BENCHMARKS = [
     ),
     *(f"accuracy.mgcv:{name}" for name in ("bdf", "pisa", "concrete")),
     *(f"accuracy.bambi:{case}" for case in GLMMS),
-    *(
-        f"defaults.surface:{name}"
-        for name in ("leverage", "concrete", "simulated", "units", "wide", "long")
-    ),
+    *(f"defaults.surface:{name}" for name in ("leverage", "concrete", "units", "wide", "long")),
     *(f"defaults.{name}" for name in ("nation", "tools", "cores", "start_up")),
     *(
         f"defaults.rows:{builder}:{10**power}"

@@ -125,8 +125,9 @@ def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
         warnings.warn(
             f"{len(bad)} of {len(table)} quantities have not mixed (R-hat above {R_HAT} or ESS "
             f"below {ESS}). The largest R-hat is {table['r_hat'].max():.3f}, and {worst} has ESS "
-            f"{bad['ess_bulk'].min():.0f}. Sample again with more draws, as in pm.sample(draws=4000), "
-            "or give the default steps more sweeps, as in pm.sample(bnpreg={'sweeps': 50}).",
+            f"{bad['ess_bulk'].min():.0f}. Sample again with more draws, as in "
+            "pm.sample(draws=4000), or give the default steps more sweeps, as in "
+            "pm.sample(bnpreg={'sweeps': 50}).",
             ConvergenceWarning,
             stacklevel=2,
         )

@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.base import Stats, Step, compiled_logp
+from bnpreg.custom_steps.base import Stats, Step, compiled_logp, optional_count
 from bnpreg.custom_steps.graph import made_by
 from bnpreg.custom_steps.kernels import direction
 from bnpreg.custom_steps.kernels.paper import walk_sphere
@@ -33,7 +33,7 @@ class AdaptiveVonMisesFisher(Step):
     }
 
     def __init__(self, vars: Any = None, *, proposals: int | None = None, **kwargs: Any) -> None:
-        self._proposals = proposals
+        self._proposals = optional_count("proposals", proposals)
         super().__init__(vars, **kwargs)
 
     @classmethod

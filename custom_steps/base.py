@@ -16,6 +16,7 @@ from bnpreg.custom_steps.graph import made_by, parameters
 from bnpreg.custom_steps.values import Point, Values
 from bnpreg.models.dirichlet import StickLabels
 from bnpreg.models.distributions import VonMisesFisher
+from bnpreg.models.spline import check_count
 
 type Stats = dict[str, tuple[Any, Any]]
 
@@ -135,6 +136,10 @@ class Step(BlockedStep):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._build()
+
+
+def optional_count(name: str, count: int | None) -> int | None:
+    return None if count is None else check_count(name, count, 1)
 
 
 def check_start(values: Values, point: Point) -> None:

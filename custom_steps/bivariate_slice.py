@@ -7,7 +7,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 from scipy.special import logit
 
-from bnpreg.custom_steps.base import Stats, Step, compiled_logp
+from bnpreg.custom_steps.base import Stats, Step, compiled_logp, optional_count
 from bnpreg.custom_steps.graph import Graph, parameters, source
 from bnpreg.custom_steps.kernels import spline
 from bnpreg.custom_steps.kernels.paper import Pair, slice_pairs
@@ -43,7 +43,7 @@ class BivariateSlice(Step):
     stats_dtypes_shapes: Stats = {"knot_flips": (np.float64, []), "knots_included": (np.int64, [])}
 
     def __init__(self, vars: Any = None, *, scans: int | None = None, **kwargs: Any) -> None:
-        self._scans = scans
+        self._scans = optional_count("scans", scans)
         super().__init__(vars, **kwargs)
 
     @classmethod

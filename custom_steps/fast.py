@@ -6,7 +6,7 @@ import numpy as np
 from pymc.stats.convergence import SamplerWarning, WarningType
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.base import Stats, Step
+from bnpreg.custom_steps.base import Stats, Step, optional_count
 from bnpreg.custom_steps.pace import Pace
 from bnpreg.custom_steps.updaters.conditional import Conditional
 from bnpreg.custom_steps.updaters.mirror import mirrors
@@ -54,7 +54,7 @@ class CollapsedGibbs(Step):
     def __init__(
         self, vars: Any = None, *, observed: Variable, sweeps: int | None = None, **kwargs: Any
     ) -> None:
-        self._observed, self._sweeps = observed, sweeps
+        self._observed, self._sweeps = observed, optional_count("sweeps", sweeps)
         super().__init__(vars, **kwargs)
 
     def build(self, values: Values) -> None:

@@ -14,6 +14,7 @@ from pytensor.compile import Mode
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.type import RandomType
 
 _RECORD: ContextVar[dict[str, np.ndarray] | None] = ContextVar("constants", default=None)
 INTERPRETED = Mode(linker="py", optimizer=None)
@@ -46,8 +47,8 @@ def shared(value: ArrayLike) -> TensorVariable:
 
 
 def is_random(variable: Variable) -> bool:
-    """Whether the value depends on a random variable."""
-    return any(v.owner and isinstance(v.owner.op, pm.Distribution) for v in ancestors([variable]))
+    """Whether the value depends on a random variable of any kind: each has a generator."""
+    return any(isinstance(v.type, RandomType) for v in ancestors([variable]))
 
 
 def evaluate(variable: Variable) -> np.ndarray:

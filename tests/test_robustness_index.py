@@ -6,10 +6,12 @@ import warnings
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pymc.dims
 import pytest
 from fits import pupils
 
 import bnpreg as bnp
+from bnpreg.custom_steps.assignment import DefaultSteps
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
@@ -242,3 +244,24 @@ def test_posterior_prediction_after_set_data_does_not_warn(builder):
         drawn = pm.sample_posterior_predictive(idata, model=model, random_seed=0, progressbar=False)
     mean = drawn["posterior_predictive"]["y"].mean(["chain", "draw"])
     np.testing.assert_allclose(mean, new["y_observed"], atol=9)  # three sds of the noise
+
+
+@pytest.mark.parametrize("sweeps", [-1, 0, 1.5])
+def test_a_number_of_sweeps_that_would_freeze_the_chain_is_refused(sweeps):
+    with pytest.raises(ValueError, match="sweeps"):
+        sample(bnp.single_index(pupils(60), "y", ["a", "b"]), 5, tune=5, bnpreg={"sweeps": sweeps})
+
+
+def test_a_variable_of_pymc_dims_is_read_from_the_point():
+    rng = np.random.default_rng(0)
+    x, dose = rng.normal(size=(2, 200))
+    with pm.Model() as model:
+        slope = pymc.dims.Normal("slope", 0, 3).values
+        y = np.sin(x) + 2 * dose + 0.2 * rng.normal(size=200)
+        bnp.normal("y", bnp.free_knot_spline("g", x, knots=8) + slope * dose, observed=y)
+    step = DefaultSteps([v for v in model.value_vars if v.name != "slope"], model)
+    point = model.initial_point() | {"slope": np.array(2.0)}
+    for _ in range(30):
+        point = step.step(point)[0]
+    # The log variance of 200 errors has a standard error of 0.1.
+    assert point["y_variance_log__"] == pytest.approx(np.log(0.04), abs=0.6)
