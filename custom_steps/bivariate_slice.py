@@ -92,7 +92,7 @@ class BivariateSlice(Step):
                 values=np.concatenate([curve.polynomial, curve.coefficients]),
                 mean=np.concatenate([prior.mean, np.zeros(count)]),
                 sd=np.concatenate([prior.sd, np.full(count, prior.slab[VALUE])]),
-                log_odds=np.concatenate([np.zeros(first), logit(prior.inclusion)]),
+                log_odds=np.concatenate([np.zeros(first), np.minimum(logit(prior.inclusion), 50)]),
             )
             flips.append(
                 slice_pairs(

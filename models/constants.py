@@ -71,26 +71,33 @@ def as_data(name: str, value: Any, ndim: tuple[int, ...], dtype: type = float) -
     return value if given else pm.Data(name, value.astype(dtype))
 
 
-def units(centre: float | None, scale: float | None) -> TensorVariable:
+def units(centre: Any, scale: float | None, shape: tuple[int, ...] = ()) -> TensorVariable:
     """A term's prior centre, prior scale and intercept sd, in the units of the outcome.
 
     With no `scale` they are 0, 1 and 10 until one of our likelihoods calls `adopt_units`.
     """
     if scale is not None and not 0 < scale < np.inf:
         raise ValueError(f"scale={scale} must be a positive number, such as the outcome's sd.")
-    values = shared([centre or 0.0, scale or 1.0, 5 * (scale or 2.0)])
+    given = 0.0 if centre is None else centre, scale or 1.0, 5 * (scale or 2.0)
+    values = shared([np.broadcast_to(value, shape) for value in given])
     values.tag.open_units = (centre,) if scale is None else None
     return values
 
 
-def adopt_units(mean: Variable, centre: float, scale: float) -> None:
-    """Give the outcome's units to the terms in `mean` that were built without any."""
+def adopt_units(mean: Variable, centre: Any, scale: Any) -> None:
+    """Give the outcome's units to the terms in `mean` that were built without any.
+
+    The first that has an intercept takes the outcome's level, and the others centre on zero.
+    """
+    left = centre
     for variable in ancestors([mean]):
         if given := getattr(variable.tag, "open_units", None):
-            # Another term may carry the outcome's level, so zero must stay plausible too.
-            own = centre if given[0] is None else given[0]
-            variable.set_value(np.array([own, scale, 5 * scale + abs(centre)]))
-            variable.tag.open_units = None
+            own, left = (left, 0 * left) if given[0] is None else (given[0], left)
+            # A term of the user's may carry the level instead, so zero must stay plausible too.
+            values = np.broadcast_arrays(own, scale, 5 * scale + abs(centre))
+            if np.shape(values) == variable.get_value().shape:
+                variable.set_value(np.array(values))
+                variable.tag.open_units = None
 
 
 def floats(value: Any) -> TensorVariable:

@@ -70,7 +70,7 @@ def _groups(name: str, group: Any, dims: str | None) -> tuple[TensorVariable, st
 
 
 def _sd(name: str, sd: Parameter, scale: float | None) -> TensorVariable:
-    return parameter(f"{name}_sd", sd, lambda: pm.HalfNormal.dist(units(None, scale)[1]))
+    return parameter(f"{name}_sd", sd, lambda: pm.HalfNormal.dist(units(0.0, scale)[1]))
 
 
 def normal_effects(

@@ -7,6 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.builders import SymbolicOp
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from scipy.special import ndtri
 
@@ -14,6 +15,7 @@ from bnpreg.models import outcomes
 from bnpreg.models.constants import adopt_units, as_data, evaluate, floats, resolve, shared
 from bnpreg.models.dirichlet import stick_breaking
 from bnpreg.models.distributions import InverseWishart
+from bnpreg.models.effects import Columns
 from bnpreg.models.outcomes import FAR, Latent
 from bnpreg.models.parameters import Parameter, check_covariance, coordinate, fixed, ours, parameter
 
@@ -149,8 +151,11 @@ class Observation:
                 f"{self.name} is binary, so its variance is 1 and cannot be heteroscedastic."
             )
         mean = floats(mean)
-        if self.exact.ndim == 1:
-            adopt_units(mean, float(self.centre), float(self.scale))
+        for term in ancestors([mean]):
+            if term.owner and isinstance(term.owner.op, Columns):
+                for column in zip(term.owner.inputs, self.centre, self.scale, strict=True):
+                    adopt_units(*column)
+        adopt_units(mean, self.centre, self.scale)
         if mean.ndim > self.data.ndim:
             raise ValueError(f"The mean of {self.name} has more dimensions than its observations.")
         if mean.ndim < self.data.ndim:

@@ -75,7 +75,7 @@ def in_sds(scales: Any, sd: np.ndarray) -> np.ndarray:
 
 
 def _knots(name: str, bent: np.ndarray, counts: Sequence[int], free: bool, cov: Any) -> list[Any]:
-    """The surface and additive knots, in standardised coordinates around k-means centres."""
+    """The surface and additive knots, in standardised coordinates around fixed centres."""
     p, axis = bent.shape[1], f"{name}_axis"
     knots = [floats(np.empty((0, p))), floats(np.empty((p, 0)))]
     cov = fixed(f"{name}_knot_covariance", cov)
@@ -120,7 +120,7 @@ def _prior_units(variance: Any, centre: Any, scale: float | None) -> tuple[Any, 
     if variance is not None and floats(variance).ndim == 2:
         covariance = floats(variance)
         size = pm.pytensorf.resolve_shapes([covariance.shape[0]])[0]
-        return shared(np.zeros(evaluate(size)) + (0 if centre is None else centre)), covariance
+        return units(centre, None if centre is None else 1.0, (int(evaluate(size)),))[0], covariance
     unit = units(centre, scale)
     return unit[0][None], floats(unit[1] ** 2 / 4 if variance is None else variance)[None, None]
 

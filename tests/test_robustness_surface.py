@@ -113,3 +113,17 @@ def test_no_knots_give_least_squares():
     X = np.column_stack([np.ones(100), table[["a", "b"]]])
     found = expected(build(table, surface_knots=0, additive_knots=0), table)
     np.testing.assert_allclose(found, X @ np.linalg.lstsq(X, table["y"])[0], atol=0.1)
+
+
+def test_a_hand_written_model_of_two_responses_takes_each_ones_units():
+    rng, level, unit = np.random.default_rng(0), np.array([5e4, -3.0]), np.array([20.0, 0.01])
+    x, school = rng.normal(size=(80, 2)), np.arange(80) % 8
+    with pm.Model() as model:
+        covariance = bnp.InverseWishart("covariance", 4, np.diag(unit**2))
+        mean = bnp.thin_plate("f", x, variance=covariance, surface_knots=2, additive_knots=0)
+        effects = bnp.by_response([bnp.normal_effects(name, school) for name in "ab"])
+        y = level + unit * rng.normal(size=(80, 2))
+        bnp.normal("y", mean + effects, variance=covariance, observed=y)
+    start = model.initial_point()
+    np.testing.assert_allclose(start["f_coefficients"][0], y.mean(0))
+    np.testing.assert_allclose(np.exp([start["a_sd_log__"], start["b_sd_log__"]]), y.std(0))

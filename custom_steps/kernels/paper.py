@@ -51,12 +51,12 @@ class Pair(NamedTuple):
     def __call__(self, x: tuple[int, int, float]) -> float:
         k, on, value = x
         prior = -(((value - self.mean[k]) / self.sd[k]) ** 2) / 2
-        if not on:
-            return prior
-        row, pull = self.gram[k], self.gram[k, -1] + self.gram[k, k] * self.on[k] * self.values[k]
+        row, pull, held = self.gram[k], self.gram[k, -1], self.on[k] * self.values[k]
         for j in range(len(self.on)):
             pull -= row[j] * self.on[j] * self.values[j]
-        return prior + self.log_odds[k] + value * (pull - row[k] * value / 2)
+        # Measured from the present value, so that a large intercept loses no digits.
+        change = on * value - held
+        return prior + on * self.log_odds[k] + change * (pull - row[k] * change / 2)
 
 
 @kernel

@@ -228,7 +228,7 @@ def _scan(
 
 @kernel
 def _factor(A: Array, on: Array, first: int, slab: float) -> tuple[float, Array]:
-    """The log evidence of the included columns, and their Cholesky factor above inv(L) X'Wy."""
+    """The log evidence of the slab, and the included columns' Cholesky factor above inv(L) X'Wy."""
     columns, size = np.empty(len(on) + 1, np.int64), 0
     for a in range(len(on)):
         columns[size] = a
@@ -239,7 +239,8 @@ def _factor(A: Array, on: Array, first: int, slab: float) -> tuple[float, Array]
         for j in range(min(i + 1, size)):
             L[i, j] = A[columns[i], columns[j]] + (slab**-2 if i == j and i >= first else 0.0)
     log_det = cholesky(L, size)
-    return dot(L[size], L[size]) / 2 - log_det - (size - first) * math.log(slab), L
+    fit = L[size][first:]  # The polynomial's part is free of the slab, and may be huge.
+    return dot(fit, fit) / 2 - log_det - (size - first) * math.log(slab), L
 
 
 @kernel

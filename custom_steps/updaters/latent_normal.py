@@ -58,7 +58,8 @@ class LatentNormal(Likelihood):
         else:
             self._limits = values.array(limits)
         self.cost += 30 * self._intervals
-        self.drag = 3.0 if made_by(rv, OrdinalRV, CountRV) else 1.0
+        if made_by(rv, OrdinalRV, CountRV):
+            self.drag = 12.0 if self.mixture else 3.0
 
     def _bind_mixture(self) -> None:
         state, mixture, rows = self.values.state, self.mixture, self.rows
