@@ -90,8 +90,11 @@ def test_both_agree_with_nuts_on_a_continuous_model_written_without_our_blocks()
         slab, sd = pm.LogNormal("g_slab", -2.5, 0.5), pm.LogNormal("school_sd", -1, 0.5)
         beta = pm.Deterministic("g_coefficients", slab * pm.Normal("white", shape=3))
         effect = pm.Deterministic("school_effect", sd * pm.Normal("white_effect", shape=5))
-        gap = u[:, None] - knots
-        mean = trend[0] + trend[1] * u + trend[2] * u**2 + gap * abs(gap) @ beta + effect[SCHOOL]
+        inside = pt.clip(u, -1.2, 1.5)  # Beyond these, the link follows its tangent.
+        gap = inside[:, None] - knots
+        level = trend[0] + trend[1] * inside + trend[2] * inside**2 + gap * abs(gap) @ beta
+        slope = trend[1] + 2 * trend[2] * inside + 2 * abs(gap) @ beta
+        mean = level + slope * (u - inside) + effect[SCHOOL]
         pm.Normal("y", mean, pt.sqrt(pm.InverseGamma("y_variance", 4, 3)), observed=Y)
     nuts = sample(plain, nuts_sampler="pymc", target_accept=0.9)["posterior"]
 

@@ -160,7 +160,9 @@ def test_a_pickled_model_gives_the_same_draws(fit):
 def test_set_data_keeps_the_training_scaling_and_knots(fit):
     model, idata, _ = fit
     rows, model = [21, 3, 8], cloudpickle.loads(cloudpickle.dumps(model))
-    new = {data.name: data.get_value()[rows] for data in model.data_vars}
+    new = {
+        data.name: data.get_value()[rows] for data in model.data_vars if "_prior_" not in data.name
+    }
     pm.set_data(new, model=model, coords={"row": rows})
     options = {"model": model, "progressbar": False}
     y = pm.sample_posterior_predictive(idata, random_seed=0, **options)["posterior_predictive"]["y"]

@@ -207,3 +207,10 @@ def test_the_harness_finds_a_variable_that_never_moves(monkeypatch):
     model = index()
     result = geweke.run(model, default_steps(model), chains=50, rounds=2)
     assert result.stuck == ["y_variance_log__"]
+
+
+@pytest.mark.parametrize("outcome", ["binary", "ordinal"])
+def test_moves_with_the_latent_responses_summed_out(outcome, monkeypatch):
+    monkeypatch.setattr("bnpreg.custom_steps.updaters.latent_normal.LOPSIDED", 0.0)
+    model = index(outcome=outcome)
+    geweke.check(model, default_steps(model), chains=600, rounds=6)

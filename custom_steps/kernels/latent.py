@@ -36,8 +36,31 @@ def _log_cdf(x: float) -> float:
 @leaf
 def log_mass(low: float, high: float) -> float:
     """The log probability of an interval under the standard normal."""
-    top, bottom = _log_cdf(min(high, -low)), _log_cdf(min(low, -high))
-    return top + math.log(-math.expm1(bottom - top))
+    top, far = _log_cdf(min(high, -low)), min(low, -high)
+    return top if far < -1e100 else top + math.log(-math.expm1(_log_cdf(far) - top))
+
+
+@leaf
+def log_masses(lower: Array, upper: Array, mean: Array, root: float) -> float:
+    total = 0.0
+    for i in range(len(mean)):
+        low, high = (lower[i] - mean[i]) * root, (upper[i] - mean[i]) * root
+        total += log_mass(low, high) if low > -8 or high < 8 else 0.0
+    return total
+
+
+@kernel
+def interval_slopes(lower: Array, upper: Array, mean: Array, root: float) -> tuple[Array, Array]:
+    """Each row's log mass: its derivative by the mean, and minus its second."""
+    slope, curvature = np.empty(len(mean)), np.empty(len(mean))
+    for i in range(len(mean)):
+        low, high = (lower[i] - mean[i]) * root, (upper[i] - mean[i]) * root
+        mass = log_mass(low, high) + math.log(2 * math.pi) / 2
+        low, high = max(low, -1e6), min(high, 1e6)
+        a, b = math.exp(-(low**2) / 2 - mass), math.exp(-(high**2) / 2 - mass)
+        slope[i] = root * (a - b)
+        curvature[i] = root**2 * min(max((a - b) ** 2 + high * b - low * a, 0.0), 1.0)
+    return slope, curvature
 
 
 @kernel

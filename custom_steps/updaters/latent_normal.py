@@ -13,6 +13,7 @@ from bnpreg.custom_steps.updaters.clusters import recognise
 from bnpreg.custom_steps.updaters.covariance import Covariance
 from bnpreg.custom_steps.updaters.effects import normal_level
 from bnpreg.custom_steps.updaters.link import Link
+from bnpreg.custom_steps.updaters.marginal_link import MarginalLink
 from bnpreg.custom_steps.updaters.surface import Surface
 from bnpreg.custom_steps.updaters.variance_function import VarianceFunction
 from bnpreg.custom_steps.updaters.working import Likelihood, Term
@@ -21,6 +22,8 @@ from bnpreg.models.constants import is_random
 from bnpreg.models.noise import Cutpoints, cutpoints_from
 from bnpreg.models.outcomes import CensoredRV, CountRV, Latent, OrdinalRV
 from bnpreg.models.variance_function import LogVariance
+
+LOPSIDED = 0.85  # the share of one class above which latent responses stall an index
 
 
 class LatentNormal(Likelihood):
@@ -59,7 +62,9 @@ class LatentNormal(Likelihood):
             self._limits = values.array(limits)
         self.cost += 30 * self._intervals
         if made_by(rv, OrdinalRV, CountRV):
-            self.drag = 12.0 if self.mixture else 3.0
+            self.drag = 12.0 if self.mixture else 5.0
+        elif self._intervals:
+            self.drag = 3.0
 
     def _bind_mixture(self) -> None:
         state, mixture, rows = self.values.state, self.mixture, self.rows
@@ -91,7 +96,12 @@ class LatentNormal(Likelihood):
             self.cost += 80
         else:
             self._log_variance = values.array(term)
-        self.uses_blas = self._several or self.function is not None
+        plain = made_by(self.rv, OrdinalRV, CountRV) and not (self.mixture or term.ndim)
+        self._marginal = []
+        if plain and np.unique(self.y, return_counts=True)[1].max() > LOPSIDED * len(self.y):
+            self._marginal = [MarginalLink(values, t) for t in terms if isinstance(t, Link)]
+            self.cost += 150 * len(self._marginal)
+        self.uses_blas = bool(self._several or self.function or self._marginal)
 
     def root(self) -> float:
         """One over the noise's overall sd. With several responses `work.noise` holds the scale."""
@@ -147,7 +157,9 @@ class LatentNormal(Likelihood):
 
     def update(self, first: bool) -> None:
         rows, work, state = self.rows, self.work, self.values.state
-        if self._intervals and not first:
+        for link in self._marginal:
+            link.run(self._bounds, self.root() * float(np.exp(-self._log_variance / 2)))
+        if self._intervals and (self._marginal or not first):
             latent.draw_latent(state, *self._bounds, work.latent[0], rows.residual, rows.weight)
         if self.mixture:
             self._update_mixture(first)

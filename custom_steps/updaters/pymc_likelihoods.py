@@ -10,7 +10,7 @@ from bnpreg.custom_steps.base import Tuned
 from bnpreg.custom_steps.graph import Graph, made_by, parameters, source
 from bnpreg.custom_steps.kernels.latent import draw_logistic
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample
-from bnpreg.custom_steps.updaters.working import Likelihood, Move, Term
+from bnpreg.custom_steps.updaters.working import Likelihood, Move, Term, corrected
 from bnpreg.custom_steps.values import Values
 from bnpreg.models.regression import LARGEST_LOG_RATE
 
@@ -164,17 +164,8 @@ class Poisson(Logistic):
         return self.trials @ np.log1p(mu * np.exp(-self.offset)) - mu.sum()
 
     def run(self, term: Term, move: Move) -> None:
-        arrays = [self.work.residual, *(array for _, array, _ in self.values.owned.values())]
-        saved, rng = [array.copy() for array in arrays], self.values.rng
-        move(rng.random() < 0.5)
-        error = self._log_error()
-        self._flatness.record(np.exp(min(error - self._error, 0)))
-        if error - self._error > -rng.exponential():
-            self._error = error
-            return
-        for array, old in zip(arrays, saved, strict=True):
-            array[...] = old
-        term.evaluate()
+        self._error, chance = corrected(self.values, term, move, self._log_error, self._error)
+        self._flatness.record(chance)
 
 
 WORKING = {

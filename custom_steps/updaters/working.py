@@ -99,3 +99,24 @@ class Likelihood:
 
     def balance(self, term: Term) -> None:
         """Trade the noise's own mean, if it has one, against the term's constant."""
+
+
+def corrected(
+    values: Values, term: Term, move: Move, log_error: Callable[[], float], error: float
+) -> tuple[float, float]:
+    """Make a move under a stand-in for the likelihood, and undo it unless Metropolis accepts.
+
+    `log_error` is the log of the true likelihood over the stand-in, and `error` its present value.
+    Return its new value, and the chance of acceptance.
+    """
+    arrays = [term.work.residual, *(array for _, array, _ in values.owned.values())]
+    saved = [array.copy() for array in arrays]
+    move(values.rng.random() < 0.5)
+    new = log_error()
+    chance = np.exp(min(new - error, 0)) if np.isfinite(new) else 0.0
+    if values.rng.random() < chance:
+        return new, chance
+    for array, old in zip(arrays, saved, strict=True):
+        array[...] = old
+    term.evaluate()
+    return error, chance
