@@ -53,8 +53,9 @@ class Plan:
         """Give each remaining variable the fastest step that is exact for it."""
         # A user's own intercept keeps its step, and also trades levels with our terms.
         intercepts = [rv for rv in self.model.free_RVs if rv.ndim == 0 and made_by(rv, pm.Normal)]
-        # Whatever else moves B, a surface's lengths and indicators need it integrated out.
+        # Whatever else moves a term's coefficients, its other variables need them integrated out.
         coefficients = [rv for rv in self.model.free_RVs if made_by(rv, Coefficients)]
+        coefficients += [rv for rvs in spline_variables(self.model) for rv in rvs[1:]]
         for observed in likelihoods(self.model):
             before = self.left
             offered = list(dict.fromkeys(before + intercepts + coefficients)) if before else []

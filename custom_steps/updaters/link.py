@@ -10,7 +10,6 @@ from bnpreg.custom_steps.base import Tuned
 from bnpreg.custom_steps.graph import made_by, parameters, source
 from bnpreg.custom_steps.kernels import direction, spline
 from bnpreg.custom_steps.kernels.jit import bind
-from bnpreg.custom_steps.kernels.slice import update_scale
 from bnpreg.custom_steps.updaters.clusters import centred_normal
 from bnpreg.custom_steps.updaters.working import Term, Working
 from bnpreg.custom_steps.values import Values
@@ -42,7 +41,7 @@ class Link(Term):
         self._values, self.argument, self.varying = values, source(u), None
         u, self.index, self.moving = source(u), None, None
         self._term, self._alone, self.training = term, alone, None
-        self.free_direction, self._slab = False, None
+        self.free_direction = False
         if _on_data(u):
             A = whitener(values.constant(u.owner.inputs[3]))
             omega = values.array(u.owner.inputs[1])
@@ -91,11 +90,6 @@ class Link(Term):
         included, coefficients, polynomial = term.owner.inputs[2:]
         slab, count = centred_normal(values, coefficients, term), len(self.spline.knots)
         if slab is None or not values.can_own(polynomial, term, family=pm.Normal):
-            sd = (
-                parameters(coefficients)[1] if values.graph.plain(coefficients, pm.Normal) else None
-            )
-            if sd is not None and source(sd).ndim == 0:
-                self._slab = values.hyper(sd, coefficients)
             return None
         self.selects = values.can_own(included, term, family=pm.Bernoulli)
         self._window = min(WINDOW + len(self.value) // 500, count) * self.selects
@@ -187,14 +181,6 @@ class Link(Term):
             self._leaps = min(max(TRAJECTORY / (self.step.scale * self._stiffness**0.5), 1), 12)
         if self.varying:
             self.varying.restore()
-
-    def tidy(self) -> None:
-        """The slab given the coefficients, for when another step moves those."""
-        if self._slab is not None:
-            beta = self.spline.coefficients
-            update_scale(
-                self._values.state, self._slab, -float(len(beta)), 0.0, 0.0, beta @ beta / 2
-            )
 
     def watch(self, rows: slice) -> np.ndarray:
         values = self.value[rows] - self.value.mean()
