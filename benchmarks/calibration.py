@@ -51,6 +51,7 @@ def calibrate(builder: str, outcome: str) -> dict:
         if outcome in ("continuous", "censored", "ordinal", "count") and builder == "index"
         else "normal"
     )
+    sweeps = 3 if builder == "surface" and outcome not in ("ordinal", "censored") else 12
     rng = np.random.default_rng(1)
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
         model = getattr(small_models, builder)(
@@ -58,7 +59,7 @@ def calibrate(builder: str, outcome: str) -> dict:
         )
         start, joint = model.initial_point(), Joint(model, 1)
         truth, ranks = joint.draw(REPLICATES), []
-        step = DefaultSteps(model.value_vars, model, sweeps=12 if builder == "index" else 3)
+        step = DefaultSteps(model.value_vars, model, sweeps=sweeps)
         for replicate, true in enumerate(_quantities(joint.with_fit(truth))):
             y = truth["y_observed"][replicate]
             model["y_observed"].set_value(y.astype(model["y_observed"].dtype))

@@ -85,7 +85,8 @@ def test_evaluate(rng, degree):
 @pytest.mark.parametrize("chosen", [[], [0, 3, 6], list(range(7))])
 def test_gram(rng, degree, chosen):
     curve, residual, weight = some_spline(rng, degree), rng.normal(size=60), rng.gamma(2, size=60)
-    X = np.column_stack([basis(curve.u, curve.knots[chosen], degree), residual + curve.value])
+    columns = [*range(degree + 1), *(degree + 1 + k for k in chosen)]
+    X = np.column_stack([basis(curve.u, curve.knots, degree)[:, columns], residual + curve.value])
     found = spline.gram(curve, np.array(chosen, np.int64), residual, weight)
     np.testing.assert_allclose(found[:, :-1], (X.T * weight) @ X[:, :-1], atol=1e-8)
 
@@ -138,7 +139,7 @@ def test_the_direction_conserves_energy_in_short_steps(rng, heteroscedastic):
     direction.place(index, curve, None, index.omega, np.empty(60))
     y, start = residual + curve.value, index.omega.copy()
     for _ in range(20):
-        chance = direction.update_direction(
+        chance, _ = direction.update_direction(
             state, index, curve, None, residual, weight,
             varying if heteroscedastic else None, 1e-4, 300,
         )  # fmt: skip
