@@ -14,6 +14,7 @@ from scipy.stats import norm
 import bnpreg as bnp
 from bnpreg import plots
 from bnpreg.models.dirichlet import log_weights
+from bnpreg.models.spline import MARGIN
 from bnpreg.summaries import marginal_effects, partial_dependence, variable_importance
 
 # Each of these is invalid mathtext.
@@ -127,10 +128,11 @@ def test_link_and_knots_follow_omega_whichever_way_the_direction_points(table, i
 
     places, chances = plots.plot_link_knots(*fit).lines[0].get_data()
     np.testing.assert_array_equal(chances, values["link_included"].values[::sign])
-    # Less the drawn knots' terms, the drawn link must be a quadratic.
+    # Less the drawn knots' terms, the drawn link must be a quadratic up to its straight tails.
     coefficients = plots.plot_knot_coefficients(*fit).lines[0].get_ydata()
     grid, link = ax.lines[0].get_data()
-    gaps = grid[:, None] - places
+    curved = (grid > places.min() - MARGIN) & (grid < places.max() + MARGIN)
+    link, gaps = link[curved], grid[curved, None] - places
     assert coefficients.any()
     np.testing.assert_allclose(np.diff(link - gaps * abs(gaps) @ coefficients, 3), 0, atol=1e-9)
 

@@ -72,7 +72,7 @@ class Conditional:
             (term, self._in_view(term, move)) for term in self._active for move in term.moves
         ]
         self.uses_blas = any(part.uses_blas for part in (self.likelihood, *self.terms))
-        self._mean = np.zeros(self.work.residual.shape)
+        self._mean, self._checked = np.zeros(self.work.residual.shape), False
 
     def cost(self) -> float:
         """Of a sweep, in rough nanoseconds."""
@@ -116,15 +116,16 @@ class Conditional:
             term.evaluate()
             self._mean[term.response] += term.value  # raises if the numbers of rows differ
         self.likelihood.enter(self._mean)
+        if not (self._checked or np.isfinite(self.work.residual.sum() + self.work.weight.sum())):
+            name = self.likelihood.rv.name
+            raise ValueError(f"The mean or the data of {name} is not finite at the start.")
+        self._checked = True
         self.likelihood.update(True)
 
     def start(self) -> None:
         self.enter()
         self.likelihood.start()
         self.enter()
-        if not np.isfinite(self.work.residual).all() or not np.isfinite(self.work.weight).all():
-            name = self.likelihood.rv.name
-            raise ValueError(f"The mean or the data of {name} is not finite at the start.")
         for term in self.terms:
             self._in_view(term, term.start)()
 
