@@ -139,7 +139,7 @@ def hand_written(factor, offset):
 
 @pytest.mark.parametrize("factor, offset", [(1e4, 500), (1e-4, -50)])
 def test_a_hand_written_model_gives_the_same_fit_in_any_units(factor, offset):
-    posterior = sample(hand_written(factor, offset), 150, tune=50, chains=1)["posterior"]
+    posterior = sample(hand_written(factor, offset), 600, tune=100, chains=1)["posterior"]
     effect, omega = posterior["effect"] / factor, posterior["omega"].values
     # Noise of sd 3 leaves a difference between two halves of 200 rows an sd of 0.42.
     assert effect.mean() == pytest.approx(8, abs=1.3)

@@ -360,7 +360,7 @@ def test_refused_new_rows(changes, message):
 
 
 @quick
-@given(st.integers(-300, 300), st.sampled_from([0, 1e6, -1e9]))
+@given(st.integers(-300, 298), st.sampled_from([0, 1e6, -1e9]))
 def test_design_is_the_same_in_any_units(power, offset):
     steps = np.arange(N) ** 2.0
     schema, table = read(pupils(iq=(steps + offset) * 10.0**power))

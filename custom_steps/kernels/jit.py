@@ -26,7 +26,9 @@ _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent
 def _compile(function: Callable[..., Any], **options: bool) -> Any:
     # Numba's cache watches only a function's own file, yet holds its callees from the others.
     function.__qualname__ += f"_{_SOURCES:x}"
-    return numba.njit(cache=True, **options, **_OPTIONS)(function)
+    # Callees are inlined. A call would bind to whichever optimised copy the process loaded first,
+    # and copies round differently, so a seed's draws would depend on what ran before.
+    return numba.njit(cache=True, forceinline=True, **options, **_OPTIONS)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -34,8 +36,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A leaf that is small enough to copy into every loop that calls it."""
-    return _compile(function, forceinline=True, _nrt=False)
+    """A leaf that is called from other kernels, or only briefly from Python."""
+    return _compile(function, _nrt=False)
 
 
 def leaf(function: Callable[..., Any]) -> Any:
