@@ -59,6 +59,7 @@ class CollapsedGibbs(Step):
 
     def build(self, values: Values) -> None:
         self.conditional = Conditional(values, self._observed)
+        self.conditional.likelihood.summed = True
         self.uses_blas = self.conditional.uses_blas
         values.allowed = set(values.owned)
         self.mirrors, self.truncation = mirrors(values), Truncation(self.conditional)

@@ -29,31 +29,30 @@ class Pace:
         self._conditional, self._work = conditional, conditional.work
         self.sweeps = sweeps or self._bounded(1)
         # The first window is burn-in. Each later one corrects the number of sweeps.
-        self._ends = [] if sweeps or tune < 50 else [tune // 10, tune // 4, tune // 2, tune]
+        self._ends = [] if sweeps or tune < 50 else [tune * part // 20 for part in (3, 7, 12, 20)]
         self._rows = slice(None, None, max(1, len(self._work.weight) // WATCHED_ROWS))
-        self._draws, self._history = 0, list[list[np.ndarray]]()
+        self._draws, self._slow, self._history = 0, False, list[list[np.ndarray]]()
 
     def _bounded(self, sweeps: float) -> int:
         cost = self._conditional.cost() + 25_000
         least = 1.6 * (OVERHEAD + ROW_OVERHEAD * len(self._work.weight)) / cost
-        return max(
-            1, round(min(max(sweeps, least * self._conditional.likelihood.drag), BUDGET / cost))
-        )
+        return max(1, round(min(max(sweeps, least), BUDGET / cost)))
 
     def record(self) -> None:
         if not self._ends:
             return
         self._draws += 1
         self._history.append([term.watch(self._rows) for term in self._conditional.terms])
-        if self._draws in self._ends:
-            watched = [
-                np.array(draws) for draws in zip(*self._history, strict=True) if len(draws[0])
-            ]
-            if watched and self._draws > self._ends[0]:
-                slowest = max(np.quantile(autocorrelation_time(draws), 0.85) for draws in watched)
-                # A short window gives a noisy estimate, so only a clear excess counts.
-                excess = (
-                    slowest / TARGET if slowest > TARGET + 10 / len(self._history) ** 0.5 else 1
-                )
-                self.sweeps = self._bounded(self.sweeps * excess)
+        if self._draws == self._ends[0]:
+            self._history = []
+        elif self._draws in self._ends:
+            self._correct([np.array(draws) for draws in zip(*self._history, strict=True)])
+
+    def _correct(self, watched: list[np.ndarray]) -> None:
+        times = [autocorrelation_time(draws) for draws in watched if draws.size]
+        # The slowest of many noisy estimates misleads, until the chain has shown that it is slow.
+        slowest = max((np.quantile(t, 0.98 if self._slow else 0.85) for t in times), default=0)
+        slowest /= 1 + 4 / len(self._history) ** 0.5  # what chance alone would add
+        if slowest > TARGET:
+            self.sweeps, self._slow = self._bounded(self.sweeps * slowest / (TARGET - 0.3)), True
             self._history = []

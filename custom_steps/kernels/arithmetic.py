@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.jit import Array, inlined, leaf
+from bnpreg.custom_steps.kernels.jit import Array, leaf, loop
 
 LOG2 = math.log(2)
 SQRT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
 BLOCK = 512  # rows at a time, so that a few arrays stay in the first-level cache
 
 
-@inlined
+@leaf
 def exp(x: float) -> float:
     """exp to 11 digits, for x within +-700 and clipped outside."""
     x = x if x > -700.0 else -700.0
@@ -25,7 +25,7 @@ def exp(x: float) -> float:
     return ((1 + r) + r2 * (1 / 2 + r / 6) + r4 * high) * np.int64(exponent).view(np.float64)
 
 
-@inlined
+@leaf
 def log(x: float) -> float:
     """log to 13 digits, for a positive finite x."""
     bits = np.float64(x).view(np.int64)
@@ -39,7 +39,7 @@ def log(x: float) -> float:
     return series * s + np.int32(k) * LOG2
 
 
-@inlined
+@leaf
 def dot(a: Array, b: Array) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -47,14 +47,14 @@ def dot(a: Array, b: Array) -> float:
     return total
 
 
-@inlined
+@loop
 def add(target: Array, factor: float, source: Array) -> None:
     """target += factor * source."""
     for i in range(len(target)):
         target[i] += factor * source[i]
 
 
-@inlined
+@loop
 def assign(target: Array, source: Array) -> None:
     """target[:] = source, which Numba would take a second to compile."""
     for i in range(len(target)):
@@ -94,3 +94,18 @@ def cholesky(A: Array, size: int) -> float:
         for i in range(j + 1, len(A)):
             A[i, j] = (A[i, j] - dot(row, A[i])) * inverse
     return log_det + math.log(product)
+
+
+@leaf
+def forward(L: Array, vector: Array) -> None:
+    """vector = inv(L) vector, for a lower triangular L."""
+    for i in range(len(vector)):
+        vector[i] = (vector[i] - dot(vector[:i], L[i])) / L[i, i]
+
+
+@leaf
+def backward(L: Array, vector: Array) -> None:
+    """vector = inv(L') vector."""
+    for i in range(len(vector) - 1, -1, -1):
+        vector[i] /= L[i, i]
+        add(vector[:i], -vector[i], L[i])

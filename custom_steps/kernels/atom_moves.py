@@ -5,13 +5,13 @@ as many sweeps to merge them as there are items. These moves merge and split the
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import BLOCK, assign, combine, exp, log
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
-from bnpreg.custom_steps.kernels.mixture import Mixture, log_heights
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
+from bnpreg.custom_steps.kernels.mixture import Mixture, log_heights, misfit
 from bnpreg.custom_steps.kernels.random import accept, exponential, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
 
@@ -19,12 +19,12 @@ TINY = 1e-250
 BINS = 32
 
 
-@inlined
-def _density(mix: Mixture, location: float, variance: float, items: Array, out: Array) -> None:
-    values, precisions, slope = items[0], items[1], 0.5 / (mix.floor + variance)
+@leaf
+def _density(mix: Mixture, location: float, variance: float, table: Any, out: Array) -> None:
+    values, precisions, slope = table.items[0], table.items[1], 0.5 / (mix.floor + variance)
     height = mix.dimension / 2 * math.log(2 * slope) if mix.free_variances else 0.0
     for i in range(len(out)):
-        out[i] = exp(height - slope * precisions[i] * (values[i] - location) ** 2)
+        out[i] = exp(height - slope * precisions[i] * misfit(location - values[i], table.curves, i))
 
 
 @leaf
@@ -51,6 +51,7 @@ class Table(NamedTuple):
     """The items, each atom's weight and density at each, and the mixture's density at each."""
 
     items: Array
+    curves: Any
     weights: Array
     densities: Array
     total: Array
@@ -61,7 +62,7 @@ class Table(NamedTuple):
     stretched: Array
 
 
-@inlined
+@leaf
 def _shift_pair(
     atoms: Array, j: int, share: float, new: float, change: float
 ) -> tuple[float, float]:
@@ -70,7 +71,7 @@ def _shift_pair(
     return mean + (1 - new) * gap, mean - new * gap
 
 
-@inlined
+@leaf
 def _swap(state: Array, mix: Mixture, table: Table, j: int, stick: float) -> None:
     """Exchange neighbours, unseen by the likelihood. `stick` is the first one's new stick."""
     sticks = mix.sticks
@@ -83,7 +84,7 @@ def _swap(state: Array, mix: Mixture, table: Table, j: int, stick: float) -> Non
             a[i], b[i] = b[i], a[i]
 
 
-@inlined
+@leaf
 def _move_pair(
     state: Array, mix: Mixture, table: Table, j: int, broken: float, current: float
 ) -> float:
@@ -111,8 +112,8 @@ def _move_pair(
     ratio += stick - sticks[j] + math.log(new * (1 - new) / (share * (1 - share)))
     total, trial, first, second = table.total, table.trial, table.first, table.second
     old, next_old = table.densities[j], table.densities[j + 1]
-    _density(mix, a, u, table.items, first)
-    _density(mix, b, v, table.items, second)
+    _density(mix, a, u, table, first)
+    _density(mix, b, v, table, second)
     for i in range(len(total)):
         others = total[i] - weight * old[i] - next_weight * next_old[i]
         trial[i] = others + pair * (new * first[i] + (1 - new) * second[i])
@@ -131,7 +132,7 @@ def _move_pair(
     return proposed
 
 
-@inlined
+@leaf
 def _stretch(state: Array, mix: Mixture, table: Table, current: float) -> float:
     """Scale the concentration, and inversely all the sticks but the first few."""
     alpha, kept, step = mix.concentration, int(6 * uniform(state)), 0.7 * normal(state)
@@ -156,7 +157,7 @@ def _stretch(state: Array, mix: Mixture, table: Table, current: float) -> float:
 def _scan(state: Array, mix: Mixture, table: Table, moves: int) -> None:
     sticks, weights = mix.sticks, table.weights
     for k in range(len(weights)):
-        _density(mix, mix.locations[k], mix.variances[k], table.items, table.densities[k])
+        _density(mix, mix.locations[k], mix.variances[k], table, table.densities[k])
     _weights(sticks, weights)
     combine(table.densities, weights, table.total)
     current = _log_likelihood(table.total, table.items[2])
@@ -175,12 +176,21 @@ def _scan(state: Array, mix: Mixture, table: Table, moves: int) -> None:
 
 
 @kernel
-def move_atoms(state: Array, mix: Mixture, items: Array, moves: int) -> None:
+def move_atoms(state: Array, mix: Mixture, curves: Any, items: Array, moves: int) -> None:
     """A reversible random scan. `items` has rows of values, precisions and multiplicities."""
     size = len(mix.locations)
     rows, atoms = np.empty((size + 4, items.shape[1])), np.empty((3, size))
     table = Table(
-        items, atoms[0], rows[4:], rows[0], rows[1], rows[2], rows[3], atoms[1][1:], atoms[2]
+        items,
+        curves,
+        atoms[0],
+        rows[4:],
+        rows[0],
+        rows[1],
+        rows[2],
+        rows[3],
+        atoms[1][1:],
+        atoms[2],
     )
     _scan(state, mix, table, moves)
 

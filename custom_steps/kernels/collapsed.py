@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, cholesky, dot
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.plate import cross, plate_columns
 from bnpreg.custom_steps.kernels.random import accept, choose, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample
@@ -197,7 +197,7 @@ def log_knot_prior(knots: Knots, k: int, position: Array) -> float:
     return total
 
 
-@inlined
+@leaf
 def _log_scale(gain: float, dim: int) -> float:
     """The median log step for a knot that adds this much evidence: the more, the stiffer it is."""
     return math.log(STEP / math.sqrt(dim) / math.sqrt(1 + max(gain, 0.0)))

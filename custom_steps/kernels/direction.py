@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, combine, dot, exp
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, normal
 from bnpreg.custom_steps.kernels.spline import Spline, evaluate, grid, locate, pieces
 
@@ -48,7 +48,7 @@ def _apply(matrix: Array, vector: Array) -> Array:
     return out
 
 
-@inlined
+@leaf
 def _normalise(vector: Array) -> float:
     length = math.sqrt(dot(vector, vector))
     for j in range(len(vector)):

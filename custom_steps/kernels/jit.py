@@ -23,26 +23,30 @@ _OPTIONS: dict[str, Any] = {
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
-def _compile(function: Callable[..., Any], **options: bool) -> Any:
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
     # Numba's cache watches only a function's own file, yet holds its callees from the others.
     function.__qualname__ += f"_{_SOURCES:x}"
     # Callees are inlined. A call would bind to whichever optimised copy the process loaded first,
     # and copies round differently, so a seed's draws would depend on what ran before.
-    return numba.njit(cache=True, forceinline=True, **options, **_OPTIONS)(function)
+    return numba.njit(cache=True, forceinline=True, nogil=True, **options, **_OPTIONS)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    return _compile(function, nogil=True, _nrt=True)
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """A leaf that is called from other kernels, or only briefly from Python."""
-    return _compile(function, _nrt=False)
+    return _compile(function, _nrt=True)
 
 
 def leaf(function: Callable[..., Any]) -> Any:
     """A kernel that allocates nothing, and so can skip Numba's atomic reference counts."""
-    return _compile(function, nogil=True, _nrt=False)
+    return _compile(function, _nrt=False)
+
+
+def loop(function: Callable[..., Any]) -> Any:
+    """One loop over arrays, pasted into its callers before anything is optimised.
+
+    Vectorised alone, it would carry a promise that its arrays do not overlap. LLVM 22 stretches
+    that promise over a caller's loop when the length is a constant, and sums come out wrong.
+    """
+    return _compile(function, inline="always")
 
 
 def bind(function: Any, *arguments: Any, then: tuple = ()) -> Callable[..., Any]:
@@ -61,6 +65,6 @@ def log_density(self: Any, x: Any) -> Any:
     return self(x)
 
 
-@overload(log_density, jit_options=_OPTIONS, strict=False)
+@overload(log_density, jit_options=_OPTIONS | {"forceinline": True}, strict=False)
 def _compiled_log_density(self: Any, x: Any) -> Any:
     return self.instance_class.__call__

@@ -2,24 +2,10 @@
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import dot
+from bnpreg.custom_steps.kernels.arithmetic import backward, dot, forward
 from bnpreg.custom_steps.kernels.collapsed import Knots, System, log_knot_prior, reduce, score
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel
+from bnpreg.custom_steps.kernels.jit import Array, kernel
 from bnpreg.custom_steps.kernels.plate import cross, plate_derivatives
-
-
-@inlined
-def _forward(L: Array, vector: Array) -> None:
-    for i in range(len(vector)):
-        vector[i] = (vector[i] - dot(vector[:i], L[i])) / L[i, i]
-
-
-@inlined
-def _backward(L: Array, vector: Array) -> None:
-    for i in range(len(vector) - 1, -1, -1):
-        vector[i] /= L[i, i]
-        for j in range(i):
-            vector[j] -= vector[i] * L[i, j]
 
 
 @kernel
@@ -51,7 +37,7 @@ def knot_derivatives(
     L, size = np.empty((d + 1, d)), len(system.R) - d
     logp += score(system, column, own[0, 0], Z[:d], L)
     beta = L[d].copy()
-    _backward(L, beta)
+    backward(L, beta)
 
     along, shared, vector = np.zeros((dim + 1, size)), np.zeros((dim + 1, d)), np.empty(d)
     norm = 0.0
@@ -64,12 +50,12 @@ def knot_derivatives(
                 vector[j] = own[a, 0] * system.noise[i, j] - dot(row[:size], Z[j])
                 shared[a, j] += beta[i] * vector[j]
             gradient[a - 1] += beta[i] * (row[-1] - dot(vector, beta))
-            _forward(L, vector)
-            _backward(L, vector)
+            forward(L, vector)
+            backward(L, vector)
             gradient[a - 1] -= vector[i]
             for r in range(size):
                 along[a, r] += beta[i] * row[r]
-        _forward(L, shared[a])
+        forward(L, shared[a])
     for a in range(1, dim + 1):
         for b in range(1, dim + 1):
             precision[a - 1, b - 1] += (

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bnpreg.custom_steps.kernels.families import interval
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.mixture import Mixture, log_weights
-from bnpreg.custom_steps.kernels.random import choose, exponential, gamma, normal, truncated_normal
+from bnpreg.custom_steps.kernels.random import choose, exponential, normal, truncated_normal
 from bnpreg.custom_steps.kernels.slice import VALUE, log_prior, slice_sample
 
 TRIES = 40
@@ -19,48 +20,14 @@ def draw_latent(
 ) -> None:
     """Each latent response within its interval, given its row's atom."""
     for i in range(len(latent)):
+        mean = latent[i] - residual[i]
         if lower[i] < upper[i]:
-            mean, root = latent[i] - residual[i], math.sqrt(weight[i])
+            root = math.sqrt(weight[i])
             z = truncated_normal(state, (lower[i] - mean) * root, (upper[i] - mean) * root)
-            residual[i] = z / root
-            latent[i] = mean + residual[i]
-
-
-@leaf
-def _log_cdf(x: float) -> float:
-    if x > -35:
-        return math.log(math.erfc(-x / math.sqrt(2)) / 2)
-    return -(x**2) / 2 - math.log(-x * math.sqrt(2 * math.pi)) + math.log1p(-(x**-2) + 3 * x**-4)
-
-
-@leaf
-def log_mass(low: float, high: float) -> float:
-    """The log probability of an interval under the standard normal."""
-    top, far = _log_cdf(min(high, -low)), min(low, -high)
-    return top if far < -1e100 else top + math.log(-math.expm1(_log_cdf(far) - top))
-
-
-@leaf
-def log_masses(lower: Array, upper: Array, mean: Array, root: float) -> float:
-    total = 0.0
-    for i in range(len(mean)):
-        low, high = (lower[i] - mean[i]) * root, (upper[i] - mean[i]) * root
-        total += log_mass(low, high) if low > -8 or high < 8 else 0.0
-    return total
-
-
-@kernel
-def interval_slopes(lower: Array, upper: Array, mean: Array, root: float) -> tuple[Array, Array]:
-    """Each row's log mass: its derivative by the mean, and minus its second."""
-    slope, curvature = np.empty(len(mean)), np.empty(len(mean))
-    for i in range(len(mean)):
-        low, high = (lower[i] - mean[i]) * root, (upper[i] - mean[i]) * root
-        mass = log_mass(low, high) + math.log(2 * math.pi) / 2
-        low, high = max(low, -1e6), min(high, 1e6)
-        a, b = math.exp(-(low**2) / 2 - mass), math.exp(-(high**2) / 2 - mass)
-        slope[i] = root * (a - b)
-        curvature[i] = root**2 * min(max((a - b) ** 2 + high * b - low * a, 0.0), 1.0)
-    return slope, curvature
+            latent[i] = mean + z / root
+        else:
+            latent[i] = lower[i]
+        residual[i] = latent[i] - mean
 
 
 @kernel
@@ -100,7 +67,9 @@ def draw_mixture_latent(
         else:
             for k in range(len(sd)):
                 centre = mix.locations[k]
-                logs[k] = weights[k] + log_mass((low - centre) / sd[k], (high - centre) / sd[k])
+                logs[k] = (
+                    weights[k] + interval((low - centre) / sd[k], (high - centre) / sd[k], True)[0]
+                )
             k = choose(state, logs)
             centre = mix.locations[k]
             error = centre + sd[k] * truncated_normal(
@@ -108,6 +77,18 @@ def draw_mixture_latent(
             )
         residual[i] = error / root[i]
         latent[i] = mean + residual[i]
+
+
+class Stretch(NamedTuple):
+    """The log of a factor on all the gaps, which only their priors see."""
+
+    gaps: Array
+
+    def __call__(self, x: float) -> float:
+        density = 0.0
+        for gap in self.gaps:
+            density += log_prior(gap, math.log(gap[VALUE]) + x, gap[VALUE] * math.exp(x))
+        return density
 
 
 class Gap(NamedTuple):
@@ -160,6 +141,9 @@ def update_cutpoints(
         total += gaps[c, VALUE]
     for c in range(inner):
         edges[c + 1] = edges[c] + gaps[c, VALUE] * inner / total
+    factor = math.exp(slice_sample(state, Stretch(gaps), 0.0, 1.0))
+    for c in range(inner):
+        gaps[c, VALUE] *= factor
     for i in range(len(y)):
         if 0 < y[i] <= inner:
             f = (latent[i] - lower[i]) / (upper[i] - lower[i])
@@ -167,44 +151,3 @@ def update_cutpoints(
             moved = lower[i] + f * (upper[i] - lower[i])
             residual[i] += moved - latent[i]
             latent[i] = moved
-
-
-@leaf
-def polya_gamma(state: Array, b: float, c: float) -> float:
-    """PG(b, c) as its sum of gammas: the leading terms, and one gamma for all the others.
-
-    That gamma has their exact mean and variance. The third cumulant is right to 1 part in 10^4.
-    """
-    c = min(max(abs(c), 1e-2), 200.0)
-    tanh = math.tanh(c / 2)
-    mean, variance = tanh / (2 * c), (2 * tanh - c * (1 - tanh**2)) / (4 * c**3)
-    total = 0.0
-    for k in range(2 + int(c / 1.5)):
-        term = 1 / (2 * math.pi**2 * (k + 0.5) ** 2 + c**2 / 2)
-        total += term * gamma(state, b)
-        mean, variance = mean - term, variance - term**2
-    return total + variance / mean * gamma(state, b * mean**2 / variance)
-
-
-@leaf
-def draw_logistic(
-    state: Array,
-    y: Array,
-    trials: Array,
-    offset: Array,
-    latent: Array,
-    residual: Array,
-    weight: Array,
-) -> None:
-    """The Gaussian stand-in for exp(y psi) / (1 + exp(psi))^trials, psi = mean - offset.
-
-    Polson, Scott and Windle (2013).
-    """
-    for i in range(len(y)):
-        mean = latent[i] - residual[i]
-        if trials[i] > 0:
-            weight[i] = max(polya_gamma(state, trials[i], mean - offset[i]), 1e-8)
-            latent[i] = offset[i] + (y[i] - trials[i] / 2) / weight[i]
-        else:
-            weight[i] = 0.0
-        residual[i] = latent[i] - mean

@@ -5,12 +5,12 @@ exp(-p (e - location)^2 / 2s) under an atom, where s is the floor plus the atom'
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import BLOCK, assign, exp
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, choose, exponential, gamma, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample, update_scale
 
@@ -30,6 +30,26 @@ class Mixture(NamedTuple):
     dimension: float
     free_locations: bool
     free_variances: bool
+
+
+class Curves(NamedTuple):
+    """For items that are not normal: minus twice each one's log density, in cubic pieces."""
+
+    inverse: Array  # of the spacing of an item's nodes
+    pieces: Array  # items by pieces by powers; the outer two pieces are straight
+    weights: Array  # roughly each item's precision
+
+
+@leaf
+def misfit(gap: float, curves: Any, item: int) -> float:
+    """The square of a location less an item's value, or that item's curve. Never negative."""
+    if curves is None:
+        return gap * gap
+    t, pieces = gap * curves.inverse[item], curves.pieces
+    k = np.uint64(min(t + 1, pieces.shape[1] - 1) if t > 0 else 0.0)
+    t -= k - 1.0 if t > 0 else 0.0
+    cubic = pieces[item, k, 1] + t * (pieces[item, k, 2] + t * pieces[item, k, 3])
+    return max(pieces[item, k, 0] + t * cubic, 0.0)
 
 
 @kernel
@@ -52,20 +72,21 @@ def log_heights(mix: Mixture) -> Array:
     return heights
 
 
-@inlined
+@leaf
 def _allocate_one(
     state: Array,
     mix: Mixture,
     heights: Array,
-    value: float,
-    precision: float,
+    items: Array,
+    curves: Any,
+    i: int,
     u: float,
     logs: Array,
 ) -> int:
     """Finish a draw that fell `u` into the light atoms' bound, or start it again in logs."""
     for k in range(len(heights)):
-        gap = value - mix.locations[k]
-        logs[k] = heights[k] - precision * gap**2 / (2 * (mix.floor + mix.variances[k]))
+        square = misfit(mix.locations[k] - items[0, i], curves, i)
+        logs[k] = heights[k] - items[1, i] * square / (2 * (mix.floor + mix.variances[k]))
         if heights[k] < LIGHT and logs[k] > -600:
             u -= exp(logs[k])
             if u < 0:
@@ -74,10 +95,11 @@ def _allocate_one(
 
 
 @kernel
-def allocate(state: Array, mix: Mixture, values: Array, precisions: Array, labels: Array) -> None:
+def allocate(state: Array, mix: Mixture, items: Array, curves: Any, labels: Array) -> None:
     """Draw every item's label, exactly, while evaluating mostly the heavy atoms.
 
     The light atoms enter through a bound on their total density, as in rejection sampling.
+    `items` has a row of values and one of precisions.
     """
     heights, top = log_heights(mix), -math.inf
     for height in heights:
@@ -91,10 +113,10 @@ def allocate(state: Array, mix: Mixture, values: Array, precisions: Array, label
         else:
             heavy[count] = k
             count += 1
-    size, logs = min(len(values), BLOCK // 2), np.empty(len(heights))
+    size, logs = min(len(labels), BLOCK // 2), np.empty(len(heights))
     sums, targets, passed = np.empty((count + 1, size)), np.empty(size), np.empty(size, np.int64)
-    for start in range(0, len(values), size):
-        e, p = values[start : start + size], precisions[start : start + size]
+    for start in range(0, len(labels), size):
+        e, p = items[0][start : start + size], items[1][start : start + size]
         for i in range(len(e)):
             sums[0, i], passed[i] = 0.0, 0
         for j in range(count):
@@ -102,7 +124,9 @@ def allocate(state: Array, mix: Mixture, values: Array, precisions: Array, label
             height, location = heights[k], mix.locations[k]
             slope = 0.5 / (mix.floor + mix.variances[k])
             for i in range(len(e)):
-                after[i] = before[i] + exp(height - slope * p[i] * (e[i] - location) ** 2)
+                after[i] = before[i] + exp(
+                    height - slope * p[i] * misfit(location - e[i], curves, np.uint64(start + i))
+                )
         total = sums[count]
         for i in range(len(e)):
             targets[i] = uniform(state) * (total[i] + bound)
@@ -114,7 +138,7 @@ def allocate(state: Array, mix: Mixture, values: Array, precisions: Array, label
             k = heavy[passed[i]]
             if passed[i] == count:
                 k = _allocate_one(
-                    state, mix, heights, e[i], p[i], targets[i] - sums[count, i], logs
+                    state, mix, heights, items, curves, start + i, targets[i] - total[i], logs
                 )
             labels[start + i] = k
             mix.counts[k] += 1
@@ -133,7 +157,7 @@ class Concentration(NamedTuple):
         return log_prior(self.hyper, x, alpha) + partition
 
 
-@inlined
+@leaf
 def _last_stick(alpha: float, count: float) -> float:
     """The log factor that the last atom's items would pay if its stick were not 1."""
     return math.lgamma(1 + count) + math.lgamma(1 + alpha) - math.lgamma(1 + count + alpha)
@@ -203,16 +227,24 @@ def redraw_unused(state: Array, mix: Mixture) -> None:
             mix.variances[k] = min(mix.rate[VALUE] / gamma(state, mix.shape[VALUE]), 1e300)
 
 
-@kernel
-def rebreak(state: Array, mix: Mixture, labels: Array) -> None:
-    """Update all that the likelihood does not see: order, concentration, sticks, empty atoms."""
-    moved = np.empty(len(mix.counts), np.int64)
-    _relabel(state, mix, moved)
-    for i in range(len(labels)):
-        labels[i] = moved[labels[i]]
-    redraw_unused(state, mix)
-    # Given the sticks too, so that it still moves when the truncation rejects the relabelling.
+@leaf
+def _given_sticks(state: Array, mix: Mixture) -> None:
+    """The concentration again, so that it moves even when the truncation rejects relabelling."""
     total = 0.0
     for stick in mix.sticks:
         total += stick
     update_scale(state, mix.concentration, float(len(mix.sticks)), total, 0.0, 0.0)
+
+
+@kernel
+def rebreak(state: Array, mix: Mixture, labels: Array) -> None:
+    """Update all that the likelihood does not see: order, concentration, sticks, empty atoms."""
+    moved, coin = np.empty(len(mix.counts), np.int64), int(2 * uniform(state))
+    for turn in range(2):  # in random order, which makes the whole reversible
+        if turn == coin:
+            _given_sticks(state, mix)
+            continue
+        _relabel(state, mix, moved)
+        for i in range(len(labels)):
+            labels[i] = moved[labels[i]]
+        redraw_unused(state, mix)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bnpreg.custom_steps.kernels.effects import draw_effects
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.mixture import Mixture
 from bnpreg.custom_steps.kernels.random import accept, gamma, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample, update_scale
@@ -85,7 +85,7 @@ def update_base(state: Array, mix: Mixture) -> None:
         mix.shape[VALUE] = shape
 
 
-@inlined
+@leaf
 def _update_variance(
     state: Array, mix: Mixture, k: int, half_count: float, half_squares: float
 ) -> None:

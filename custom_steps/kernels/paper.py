@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import assign, dot
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf, log_density
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf, log_density
 from bnpreg.custom_steps.kernels.mixture import Mixture
 from bnpreg.custom_steps.kernels.random import (
     accept,
@@ -97,7 +97,7 @@ def slice_pairs(
     return flips / (scans * len(on))
 
 
-@inlined
+@leaf
 def _log_fit(mix: Mixture, value: float, location: float, variance: float) -> float:
     total = mix.floor + variance
     return -(mix.dimension * math.log(total) + (value - location) ** 2 / total) / 2

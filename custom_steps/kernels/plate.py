@@ -3,10 +3,10 @@
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import BLOCK, log
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 
 
-@inlined
+@leaf
 def _squares(z: Array, lengths: Array, knot: Array, start: int, out: Array) -> None:
     for i in range(len(out)):
         out[i] = 1e-100

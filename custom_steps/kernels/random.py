@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import exp
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 
 LAYERS, TAIL, LAYER_AREA = 256, 3.6541528853610088, 0.00492867323397465
 
@@ -27,7 +27,7 @@ def new_state(rng: np.random.Generator) -> Array:
     return np.random.SFC64(rng.integers(2**63)).state["state"]["state"].copy()
 
 
-@inlined
+@leaf
 def bits(state: Array) -> np.uint64:
     """The next word of NumPy's SFC64 generator."""
     a, b, c = state[0], state[1], state[2]
@@ -39,18 +39,18 @@ def bits(state: Array) -> np.uint64:
     return word
 
 
-@inlined
+@leaf
 def uniform(state: Array) -> float:
     """Uniform on the open interval (0, 1)."""
     return (np.int64(bits(state) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
-@inlined
+@leaf
 def exponential(state: Array) -> float:
     return -math.log(uniform(state))
 
 
-@inlined
+@leaf
 def accept(state: Array, log_ratio: float) -> bool:
     """Metropolis's test, which a NaN fails."""
     return log_ratio >= 0 or uniform(state) < math.exp(log_ratio)

@@ -8,7 +8,7 @@ priors all have that form.
 import math
 from typing import Any, NamedTuple
 
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf, log_density
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf, log_density
 from bnpreg.custom_steps.kernels.random import exponential, uniform
 
 VALUE, FREE, POWER, RATE, INVERSE, LOG_SQUARE, SQUARE = range(7)
@@ -37,7 +37,7 @@ def slice_sample(state: Array, target: Any, x: float, width: float) -> float:
     return x
 
 
-@inlined
+@leaf
 def log_prior(hyper: Array, t: float, x: float) -> float:
     """The prior's log density in t, where x = exp(t)."""
     tails = (hyper[RATE] + hyper[SQUARE] * x) * x + hyper[INVERSE] / x

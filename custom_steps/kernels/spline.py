@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import add, assign, cholesky, dot
-from bnpreg.custom_steps.kernels.jit import Array, inlined, kernel, leaf
+from bnpreg.custom_steps.kernels.arithmetic import add, assign, backward, cholesky, dot
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, normal, permutation
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
 from bnpreg.models.spline import MARGIN
@@ -66,8 +66,8 @@ def locate(u: Array, table: Array, bounded: Array, piece: Array) -> None:
         piece[i] = below
 
 
-@inlined
-def _expand(knot: float, degree: int) -> tuple[float, float, float, float]:
+@leaf
+def expand(knot: float, degree: int) -> tuple[float, float, float, float]:
     """The power coefficients of (u - knot)^degree."""
     if degree == 1:
         return -knot, 1.0, 0.0, 0.0
@@ -82,7 +82,7 @@ def pieces(spline: Spline) -> Array:
     count, degree = len(spline.knots), len(spline.polynomial) - 1
     table = np.zeros((count + 1, 4))
     for k in range(count):  # Each basis function flips its sign at its knot.
-        powers, beta = _expand(spline.knots[k], degree), spline.included[k] * spline.coefficients[k]
+        powers, beta = expand(spline.knots[k], degree), spline.included[k] * spline.coefficients[k]
         for j in range(4):
             table[k + 1, j] = table[k, j] + 2 * beta * powers[j]
     for j in range(degree + 1):
@@ -158,7 +158,7 @@ def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array
             powers[a, a] = 1.0
         else:
             expanded, below[a] = (
-                _expand(spline.knots[chosen[a - first]], first - 1),
+                expand(spline.knots[chosen[a - first]], first - 1),
                 chosen[a - first] + 1,
             )
             for j in range(4):
@@ -188,6 +188,18 @@ def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array
             for a in range(size + 1):
                 add(out[a], weight[i] * row[a], row)
     return out
+
+
+@kernel
+def precision_of(
+    spline: Spline, prior: SplinePrior, chosen: Array, residual: Array, weight: Array
+) -> Array:
+    """The `gram` matrix, with the polynomial's prior added."""
+    A = gram(spline, chosen, residual, weight)
+    for a in range(len(prior.mean)):
+        A[a, a] += prior.sd[a] ** -2
+        A[a, -1] = A[-1, a] = A[a, -1] + prior.mean[a] * prior.sd[a] ** -2
+    return A
 
 
 @leaf
@@ -227,7 +239,7 @@ def _scan(
 
 
 @kernel
-def _factor(A: Array, on: Array, first: int, slab: float) -> tuple[float, Array]:
+def factor(A: Array, on: Array, first: int, slab: float) -> tuple[float, Array]:
     """The log evidence of the slab, and the included columns' Cholesky factor above inv(L) X'Wy."""
     columns, size = np.empty(len(on) + 1, np.int64), 0
     for a in range(len(on)):
@@ -252,7 +264,7 @@ def update_spline(
     weight: Array,
     window: int,
     thorough: bool,
-    backward: bool,
+    reverse: bool,
 ) -> None:
     """Draw the coefficients; if `thorough`, first the slab and `window` indicators, collapsed."""
     window *= thorough
@@ -270,32 +282,26 @@ def update_spline(
     for j in range(window):
         turns[j] = column[turns[j]]
     chosen, on = chosen[:size], on[: first + size]
-    A = gram(spline, chosen, residual, weight)
-    for a in range(first):
-        A[a, a] += prior.sd[a] ** -2
-        A[a, -1] = A[-1, a] = A[a, -1] + prior.mean[a] * prior.sd[a] ** -2
+    A = precision_of(spline, prior, chosen, residual, weight)
 
-    if window and not backward:
+    if window and not reverse:
         _scan(state, A, prior, on, chosen, turns)
-    evidence, L = _factor(A, on, first, slab[VALUE])
+    evidence, L = factor(A, on, first, slab[VALUE])
     for _ in range(SLAB_MOVES if slab[FREE] and thorough else 0):
         t = math.log(slab[VALUE])
         moved = t + 0.7 * normal(state)
-        proposed, factor = _factor(A, on, first, math.exp(moved))
+        proposed, root = factor(A, on, first, math.exp(moved))
         odds = log_prior(slab, moved, math.exp(moved)) - log_prior(slab, t, slab[VALUE])
         if accept(state, proposed - evidence + odds):
-            slab[VALUE], evidence, L = math.exp(moved), proposed, factor
-    if window and backward:
+            slab[VALUE], evidence, L = math.exp(moved), proposed, root
+    if window and reverse:
         _scan(state, A, prior, on, chosen, turns)
-        L = _factor(A, on, first, slab[VALUE])[1]
+        L = factor(A, on, first, slab[VALUE])[1]
 
     draw = L[-1]
     for i in range(len(draw)):
         draw[i] += normal(state)
-    for i in range(len(draw) - 1, -1, -1):
-        draw[i] /= L[i, i]
-        for j in range(i):
-            draw[j] -= draw[i] * L[i, j]
+    backward(L, draw)
     for a in range(first):
         spline.polynomial[a] = draw[a]
     for j in range(size):

@@ -9,9 +9,11 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.graph import Graph, made_by, parameters, source
-from bnpreg.custom_steps.updaters.effects import DPEffects, Intercept, NormalEffects, Offset
+from bnpreg.custom_steps.updaters.effects import DPEffects, NormalEffects
+from bnpreg.custom_steps.updaters.intervals import LatentIntervals
 from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
 from bnpreg.custom_steps.updaters.link import Link
+from bnpreg.custom_steps.updaters.offsets import Intercept, Offset
 from bnpreg.custom_steps.updaters.pymc_likelihoods import WORKING, linear_predictor
 from bnpreg.custom_steps.updaters.surface import Surface
 from bnpreg.custom_steps.updaters.working import Likelihood, Move, Term, Working
@@ -19,10 +21,12 @@ from bnpreg.custom_steps.values import Values
 from bnpreg.models.coefficients import Coefficients
 from bnpreg.models.constants import is_random
 from bnpreg.models.effects import AtomOf, Columns, Effects
-from bnpreg.models.outcomes import ContinuousRV
+from bnpreg.models.outcomes import CensoredRV, ContinuousRV, CountRV, OrdinalRV
 from bnpreg.models.spline import Spline
 from bnpreg.models.thin_plate import ThinPlate
 
+LIKELIHOODS = WORKING | dict.fromkeys((CensoredRV, OrdinalRV, CountRV), LatentIntervals)
+LIKELIHOODS[ContinuousRV] = LatentNormal
 ORDER = (Surface, Link, NormalEffects, DPEffects, Intercept, Offset)
 
 
@@ -55,9 +59,7 @@ def _kind(values: Values, term: Variable, alone: bool, responses: int) -> type[T
 class Conditional:
     def __init__(self, values: Values, rv: Variable) -> None:
         self.values = values
-        kind: Any = next(
-            (cls for family, cls in WORKING.items() if made_by(rv, family)), LatentNormal
-        )
+        kind: Any = next(cls for family, cls in LIKELIHOODS.items() if made_by(rv, family))
         self.likelihood: Likelihood = kind(values, rv)
         self.work = self.likelihood.work
         self.terms = sorted(
@@ -76,7 +78,7 @@ class Conditional:
 
     def cost(self) -> float:
         """Of a sweep, in rough nanoseconds."""
-        return (self.likelihood.cost + sum(term.cost() for term in self._active)) * len(
+        return (self.likelihood.cost() + sum(term.cost() for term in self._active)) * len(
             self.work.weight
         )
 
@@ -123,11 +125,13 @@ class Conditional:
         self.likelihood.update(True)
 
     def start(self) -> None:
+        summed, self.likelihood.summed = self.likelihood.summed, False
         self.enter()
         self.likelihood.start()
         self.enter()
         for term in self.terms:
             self._in_view(term, term.start)()
+        self.likelihood.summed = summed
 
     def run(self, term: Term, move: Move) -> None:
         """Make a move of the caller's own on one of the terms."""
@@ -137,8 +141,7 @@ class Conditional:
         likelihood, self.work.thorough = self.likelihood, thorough
         if not first:
             likelihood.update(False)
-        for term, move in self._moves:
-            likelihood.run(term, move)
+        likelihood.sweep(self._moves)
         if thorough:
             for term in self.terms:
                 term.tidy()

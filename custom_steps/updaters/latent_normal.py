@@ -1,38 +1,33 @@
-"""The working likelihood of our own noise blocks: any outcome, with normal or DP noise."""
+"""The working likelihood of our own noise blocks: a response with normal or DP noise."""
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.graph import made_by, parameters, source
-from bnpreg.custom_steps.kernels import latent, noise
+from bnpreg.custom_steps.kernels import noise
 from bnpreg.custom_steps.kernels.atom_moves import move_atoms, summarise, summary_error
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.mixture import allocate, rebreak, redraw_unused
-from bnpreg.custom_steps.kernels.slice import FREE, VALUE
 from bnpreg.custom_steps.updaters.clusters import recognise
 from bnpreg.custom_steps.updaters.covariance import Covariance
 from bnpreg.custom_steps.updaters.effects import normal_level
 from bnpreg.custom_steps.updaters.link import Link
-from bnpreg.custom_steps.updaters.marginal_link import MarginalLink
 from bnpreg.custom_steps.updaters.surface import Surface
 from bnpreg.custom_steps.updaters.variance_function import VarianceFunction
 from bnpreg.custom_steps.updaters.working import Likelihood, Term
 from bnpreg.custom_steps.values import Values
 from bnpreg.models.constants import is_random
-from bnpreg.models.noise import Cutpoints, cutpoints_from
-from bnpreg.models.outcomes import CensoredRV, CountRV, Latent, OrdinalRV
+from bnpreg.models.outcomes import Latent
 from bnpreg.models.variance_function import LogVariance
-
-LOPSIDED = 0.85  # the share of one class above which latent responses stall an index
 
 
 class LatentNormal(Likelihood):
     def __init__(self, values: Values, rv: Variable) -> None:
         super().__init__(values, rv)
-        z = self._z = Latent(*parameters(rv))
+        z = self.z = Latent(*parameters(rv))
         work, self.mean = self.work, z.mean
         d, n = work.residual.shape
-        self._ones, self._several = np.ones(n), self.y.ndim == 2
+        self._items, self._several = np.ones((2, n)), self.y.ndim == 2
         self.rows = noise.Rows(
             work.residual[0],
             work.weight,
@@ -40,7 +35,7 @@ class LatentNormal(Likelihood):
             np.zeros(n),
             np.ones(n),
             np.zeros(n, np.int64),
-            np.zeros(n),
+            self._items[0],
         )
         self._standardise = bind(noise.standardise, self.rows)
         self.mixture, self.owns_mixture, self.name = None, False, source(z.variances).name
@@ -50,39 +45,23 @@ class LatentNormal(Likelihood):
             self.mixture, self.owns_mixture = recognise(
                 values, (z.sticks, rv), locations, (z.variances, rv), floor, d
             )
-            self.cost += 20
             self._bind_mixture()
-
-        self._gaps, self._intervals = None, made_by(rv, CensoredRV, OrdinalRV, CountRV)
-        limits = source(z.limits)
-        if made_by(limits, Cutpoints):
-            users = [limits] if values.graph.only(limits, rv) else []
-            self._gaps = values.hyper(limits.owner.inputs[0], *users)
-        else:
-            self._limits = values.array(limits)
-        self.cost += 30 * self._intervals
-        if made_by(rv, OrdinalRV, CountRV):
-            self.drag = 12.0 if self.mixture else 5.0
-        elif self._intervals:
-            self.drag = 3.0
 
     def _bind_mixture(self) -> None:
         state, mixture, rows = self.values.state, self.mixture, self.rows
-        self._allocate = bind(allocate, state, mixture, rows.standard, self._ones, rows.labels)
+        self._allocate = bind(allocate, state, mixture, self._items, None, rows.labels)
         self._adopt = bind(noise.adopt_labels, mixture, rows)
         if self.owns_mixture:
             items, self._summary_moves = np.ones((3, 1)), min(30 + len(rows.root) // 12, 4_000)
-            self._move_atoms = bind(move_atoms, state, mixture, then=(items, 0))
-            self._summary_error = bind(
-                summary_error, mixture, rows.standard, self._ones, then=(items,)
-            )
+            self._move_atoms = bind(move_atoms, state, mixture, None, then=(items, 0))
+            self._summary_error = bind(summary_error, mixture, *self._items, then=(items,))
             self._update_atoms = bind(noise.update_atoms, state, mixture, rows)
             self._update_base = bind(noise.update_base, state, mixture)
             self._rebreak = bind(rebreak, state, mixture, rows.labels[:0])
             self._redraw_unused = bind(redraw_unused, state, mixture)
 
     def attach(self, terms: list[Term]) -> None:
-        values, z = self.values, self._z
+        values, z = self.values, self.z
         surfaces = [term for term in terms if isinstance(term, Surface)]
         skew = self.mixture is not None and self.mixture.free_locations
         self.covariance = Covariance(values, z.variance, self.rv, surfaces, not skew)
@@ -93,15 +72,12 @@ class LatentNormal(Likelihood):
             )
             if self.function.link and self.function.alone and not self._several:
                 self.function.link.own_direction(self.function, term)
-            self.cost += 80
         else:
             self._log_variance = values.array(term)
-        plain = made_by(self.rv, OrdinalRV, CountRV) and not (self.mixture or term.ndim)
-        self._marginal = []
-        if plain and np.unique(self.y, return_counts=True)[1].max() > LOPSIDED * len(self.y):
-            self._marginal = [MarginalLink(values, t) for t in terms if isinstance(t, Link)]
-            self.cost += 150 * len(self._marginal)
-        self.uses_blas = bool(self._several or self.function or self._marginal)
+        self.uses_blas = bool(self._several or self.function)
+
+    def cost(self) -> float:
+        return 5 + 20 * bool(self.mixture) + 80 * bool(self.function)
 
     def root(self) -> float:
         """One over the noise's overall sd. With several responses `work.noise` holds the scale."""
@@ -126,7 +102,7 @@ class LatentNormal(Likelihood):
 
     def enter(self, mean: np.ndarray) -> None:
         super().enter(mean)
-        rows, work, state = self.rows, self.work, self.values.state
+        rows, work = self.rows, self.work
         rows.root[:] = self.root() * np.exp(
             -0.5 * (self.function.evaluate() if self.function else self._log_variance)
         )
@@ -136,19 +112,6 @@ class LatentNormal(Likelihood):
             np.square(rows.root, out=rows.weight)
         if self._several:
             work.noise[:] = np.linalg.inv(self.covariance.matrix)
-        if self._intervals:
-            limits = (
-                self._limits if self._gaps is None else cutpoints_from(self._gaps[:, VALUE], np)
-            )
-            self._bounds = [
-                np.array(end, float) for end in self.rv.owner.op.bounds(self.y, limits, np)
-            ]
-            if self.mixture:
-                latent.draw_mixture_latent(
-                    state, self.mixture, *self._bounds, work.latent[0], rows.residual, rows.root
-                )
-            else:
-                latent.draw_latent(state, *self._bounds, work.latent[0], rows.residual, rows.weight)
 
     def start(self) -> None:
         """A prior's mode may lie further from the errors' variance than a slice can step."""
@@ -156,22 +119,12 @@ class LatentNormal(Likelihood):
             self.covariance.matrix[:] = np.mean(self.work.residual**2) or 1.0
 
     def update(self, first: bool) -> None:
-        rows, work, state = self.rows, self.work, self.values.state
-        for link in self._marginal:
-            link.run(self._bounds, self.root() * float(np.exp(-self._log_variance / 2)))
-        if self._intervals and (self._marginal or not first):
-            latent.draw_latent(state, *self._bounds, work.latent[0], rows.residual, rows.weight)
         if self.mixture:
             self._update_mixture(first)
         if self.covariance.free:
             self._update_covariance()
         if self.function:
             self.function.update()
-        if self._gaps is not None and self._gaps[0, FREE]:
-            y = self.y.astype(np.int64, copy=False)
-            latent.update_cutpoints(
-                state, self._gaps, y, *self._bounds, work.latent[0], rows.residual, rows.weight
-            )
 
     def _update_mixture(self, first: bool) -> None:
         self.standardise()

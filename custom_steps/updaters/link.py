@@ -1,5 +1,6 @@
 """Updaters for a spline and for the direction of its index."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,17 @@ from bnpreg.custom_steps.base import Tuned
 from bnpreg.custom_steps.graph import made_by, parameters, source
 from bnpreg.custom_steps.kernels import direction, spline
 from bnpreg.custom_steps.kernels.jit import bind
+from bnpreg.custom_steps.kernels.spline_hamiltonian import glide
 from bnpreg.custom_steps.updaters.clusters import centred_normal
-from bnpreg.custom_steps.updaters.working import Term, Working
+from bnpreg.custom_steps.updaters.working import Move, Term, Working
 from bnpreg.custom_steps.values import Values
 from bnpreg.models.constants import is_random
 from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.pilot import pilot_direction, whitener
 from bnpreg.models.spline import Index, Percentiles
 
-TRAJECTORY = 2.7  # in posterior sds: past a quarter of an oscillation, so draws are antithetic
+TRAJECTORY = 2.2  # in posterior sds: past a quarter of an oscillation, so draws are antithetic
+MOST_GLIDES = 30  # leaps in a trajectory of the coefficients
 WINDOW = 24  # the least number of indicators updated in a sweep
 START_ANGLE = 0.25  # radians between a chain's start and its pilot fit
 
@@ -73,6 +76,8 @@ class Link(Term):
             )
         self.prior = self._own_spline() if alone else None
         if self.prior:
+            self._glide: Any = None
+            self._glide_step = Tuned(values, 0.5, 0.75, largest=1.0)
             self._update_spline = bind(
                 spline.update_spline,
                 values.state,
@@ -169,6 +174,23 @@ class Link(Term):
 
     def _move_spline(self, backward: bool) -> None:
         self._update_spline(self.work.thorough, backward)
+
+    def move_carefully(self, stand_in: Any) -> None:
+        for move in self.mean_moves():
+            stand_in.run(self, move)
+        if not self.prior:
+            return
+        if self._glide is None:
+            arguments = self._values.state, self.spline, self.prior, stand_in.rows, stand_in.fit
+            self._glide = bind(glide, *arguments, then=(0.1, 1))
+        step, (jitter, part) = self._glide_step.scale, self._values.rng.random(2)
+        leaps = int(min(TRAJECTORY / step, MOST_GLIDES) + part)
+        propose = partial(self._glide, step * (1.3 - 0.9 * jitter), leaps)
+        self._glide_step.record(stand_in.test([self], propose))
+
+    def mean_moves(self) -> list[Move]:
+        """The moves that change nothing but the mean, as a stand-in for the likelihood assumes."""
+        return self.moves[: bool(self.prior)] if self.varying else self.moves
 
     def _move_direction(self, backward: bool) -> None:
         varying, jitter = self.varying and self.varying.release(), self._values.rng.random()

@@ -1,16 +1,18 @@
 """Working likelihoods for PyMC's own distributions, where the mean enters them plainly."""
 
+from typing import Any
+
 import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.scalar import Exp, Log, Minimum, Sigmoid, Sub
 from scipy.special import gammaln
 
-from bnpreg.custom_steps.base import Tuned
 from bnpreg.custom_steps.graph import Graph, made_by, parameters, source
-from bnpreg.custom_steps.kernels.latent import draw_logistic
+from bnpreg.custom_steps.kernels.families import Logits, Rates, measure
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample
-from bnpreg.custom_steps.updaters.working import Likelihood, Move, Term, corrected
+from bnpreg.custom_steps.updaters.stand_in import StandIn
+from bnpreg.custom_steps.updaters.working import Likelihood, Move, Term
 from bnpreg.custom_steps.values import Values
 from bnpreg.models.regression import LARGEST_LOG_RATE
 
@@ -67,11 +69,12 @@ class Normal(Likelihood):
 class StudentT(Normal):
     """A normal whose precision has a gamma factor for each row."""
 
-    cost = 40.0
-
     def __init__(self, values: Values, rv: Variable) -> None:
         super().__init__(values, rv)
         self._nu = values.array(parameters(rv)[0], self.y.shape)
+
+    def cost(self) -> float:
+        return 40.0
 
     def update(self, first: bool) -> None:
         rate = (self._nu * self._sd**2 + self.work.residual[0] ** 2) / 2
@@ -79,93 +82,78 @@ class StudentT(Normal):
 
 
 class Logistic(Likelihood):
-    """exp(y psi) / (1 + exp(psi))^trials with psi = mean - offset, by Polya-gamma weights."""
-
-    cost, drag, uses_blas = 150.0, 6.0, True
+    """A Bernoulli or binomial outcome. It and its subclasses move against a normal stand-in."""
 
     def __init__(self, values: Values, rv: Variable) -> None:
         super().__init__(values, rv)
-        self.mean = linear_predictor(values.graph, rv)
-        self.trials, self.offset = np.ones(len(self.y)), np.zeros(len(self.y))
-        if made_by(rv, pm.Binomial):
-            self.trials = values.array(parameters(rv)[0], self.y.shape)
+        self.mean, self.counts = linear_predictor(values.graph, rv), self.y.astype(float)
+        self.stand_in = StandIn(values, self.work, *self.family())
 
-    def predictor(self) -> np.ndarray:
-        return self.work.latent[0] - self.work.residual[0]
+    def family(self) -> tuple[Any, np.ndarray, np.ndarray]:
+        """The rows' likelihood, and a first guess at each one's mean with its sd."""
+        y, trials = self.counts, np.ones(len(self.y))
+        if made_by(self.rv, pm.Binomial):
+            trials = self.values.array(parameters(self.rv)[0], y.shape)
+        centre = np.log((y + 0.5) / (trials - y + 0.5))
+        return Logits(y, trials, np.zeros(len(y))), centre, (1 + trials) ** -0.5
 
-    def update(self, first: bool) -> None:
-        work, y = self.work, self.y.astype(float)
-        draw_logistic(
-            self.values.state,
-            y,
-            self.trials,
-            self.offset,
-            work.latent[0],
-            work.residual[0],
-            work.weight,
-        )
+    def cost(self) -> float:
+        return self.stand_in.cost()
 
-
-class NegativeBinomial(Logistic):
-    def __init__(self, values: Values, rv: Variable) -> None:
-        super().__init__(values, rv)
-        alpha, p = map(source, parameters(rv))
-        self._alpha = values.hyper(
-            alpha, *([] if alpha.ndim else [rv, p.owner.inputs[0].owner.inputs[0]])
-        )
+    def enter(self, mean: np.ndarray) -> None:
+        super().enter(mean)
+        self.stand_in.fit.mean[:] = mean[0]
+        if self.new_data:
+            self.counts[:] = self.y
 
     def update(self, first: bool) -> None:
-        hyper, y = self._alpha, self.y
-        if first:
-            self._counts = np.unique(y, return_counts=True)
-        if hyper.ndim == 1 and hyper[FREE]:
-            mu, (counts, repeats) = np.exp(self.predictor()), self._counts
+        if first or self.values.tuning:
+            self.stand_in.open(self.new_data)
 
-            def log_density(t: float) -> float:  # with the weights integrated out
-                alpha = np.exp(t)
-                rising = repeats @ (gammaln(counts + alpha) - gammaln(alpha) - counts * t)
-                return log_prior(hyper, t, alpha) + rising - (y + alpha) @ np.log1p(mu / alpha)
+    def run(self, term: Term, move: Move) -> None:
+        self.stand_in.run(term, move)
 
-            width = 8 / np.sqrt(len(y))
-            t = slice_sample.py_func(self.values.state, log_density, np.log(hyper[VALUE]), width)
-            hyper[VALUE] = np.exp(t)
-        self.trials[:], self.offset[:] = y + hyper[..., VALUE], np.log(hyper[..., VALUE])
-        super().update(first)
+    def sweep(self, moves: list[tuple[Term, Move]]) -> None:
+        self.stand_in.sweep(moves)
 
 
 class Poisson(Logistic):
-    """A logistic stand-in with the Poisson's slope at a reference mean, corrected by Metropolis.
+    def family(self) -> tuple[Any, np.ndarray, np.ndarray]:
+        return Rates(self.counts), np.log(self.counts + 0.5), (self.counts + 1) ** -0.5
 
-    Calibrated data augmentation (Duan, Johndrow and Dunson 2018). The reference and the stand-in's
-    flatness adapt while tuning: a flatter one takes longer steps, and is accepted less often.
-    """
 
-    cost = 250.0
+class NegativeBinomial(Poisson):
+    """The logistic form, with y + alpha trials and the offset log(alpha)."""
 
-    def __init__(self, values: Values, rv: Variable) -> None:
-        super().__init__(values, rv)
-        self._flatness = Tuned(values, 0.05, 0.75, largest=0.5)
-        self.work.corrected = True
-        self._reference, self._sweeps = self.y + 0.5, 0
+    def family(self) -> tuple[Any, np.ndarray, np.ndarray]:
+        alpha, p = map(source, parameters(self.rv))
+        users = [] if alpha.ndim else [self.rv, p.owner.inputs[0].owner.inputs[0]]
+        self._alpha = self.values.hyper(alpha, *users)
+        return Logits(self.counts, *np.zeros((2, len(self.y)))), *super().family()[1:]
 
-    def update(self, first: bool) -> None:
-        if self.values.tuning and self._sweeps:
-            latest = np.exp(np.minimum(self.predictor(), np.log(self.y.max() + 1) + 2))
-            self._reference += (latest - self._reference) * 8 / (7 + self._sweeps)
-        self._sweeps += 1
-        size = 1 + self._reference / self._flatness.scale
-        self.trials[:], self.offset[:] = size + self._reference, np.log(size)
-        super().update(first)
-        self._error = self._log_error()
+    def _set(self, alpha: Any) -> None:
+        rows = self.stand_in.rows
+        np.add(rows.y, alpha, out=rows.trials)
+        rows.offset[:] = np.log(alpha)
 
-    def _log_error(self) -> float:
-        """The log of the Poisson likelihood over its stand-in."""
-        mu = np.exp(np.minimum(self.predictor(), 300))
-        return self.trials @ np.log1p(mu * np.exp(-self.offset)) - mu.sum()
+    def _log_density(self, t: float) -> float:
+        (counts, repeats), fit, alpha = self._tally, self.stand_in.fit, np.exp(t)
+        self._set(alpha)
+        total = measure(self.stand_in.rows, fit.mean, fit.trial_error, fit.slopes)
+        rising = repeats @ (gammaln(counts + alpha) - gammaln(alpha))
+        return total + rising + log_prior(self._alpha, t, alpha)
 
-    def run(self, term: Term, move: Move) -> None:
-        self._error, chance = corrected(self.values, term, move, self._log_error, self._error)
-        self._flatness.record(chance)
+    def enter(self, mean: np.ndarray) -> None:
+        super().enter(mean)
+        hyper = self._alpha
+        if self.new_data:
+            self._tally = np.unique(self.y, return_counts=True)
+        if hyper.ndim == 1 and hyper[FREE]:
+            t, width = np.log(hyper[VALUE]), 20 / np.sqrt(len(self.y))
+            hyper[VALUE] = np.exp(
+                slice_sample.py_func(self.values.state, self._log_density, t, width)
+            )
+        self._set(hyper[..., VALUE])
 
 
 WORKING = {

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from bnpreg.custom_steps.updaters.surface import Surface
 
 DISTANCE = 0.7  # that a knot's coordinate travels, in the covariates' sds
+TIME = 4.0  # the least length of a trajectory, in conditional sds
+HYPER = 1.0
 MOST_LEAPS = 60
 BUDGET = 4e8  # rough nanoseconds a trajectory
 
@@ -30,10 +32,9 @@ class Hamiltonian:
         self._hypers = {part: rows for part, rows in hypers.items() if rows[0, FREE]}
         self._size = self._knots.positions.size * self._free
         self._step = Tuned(surface.values, 0.2, 0.7, largest=1.0)
-        self._mass, self._seen = (
-            np.full(self._size + sum(map(len, self._hypers.values())), 10.0),
-            0,
-        )
+        self._mass, self._seen = np.full(self._size, 10.0), 0
+        # A common factor in the lengths trades against the shrinkages, so their mass is dense.
+        self._dense = 10 * np.eye(sum(map(len, self._hypers.values())))
 
     def _position(self) -> np.ndarray:
         logs = [np.log(rows[:, VALUE]) for rows in self._hypers.values()]
@@ -62,41 +63,55 @@ class Hamiltonian:
             forces.append(slope + (by_length if part < 0 else gradient.shrinkages(part)[0]))
         return logp, np.concatenate(forces)
 
-    def _adapt(self, force: np.ndarray) -> None:
-        """The mean squared force is the conditional precision. Knots trade roles, so pool it."""
-        squares, dim = force**2 + 1, len(self._knots.z)
-        by_knot = squares[: self._size].reshape(-1, dim)
-        by_knot[:] = by_knot.sum(0) / max(len(by_knot), 1)
+    def _adapt(self, forces: np.ndarray) -> None:
+        """The mean square of the force is the precision. Knots trade roles, so theirs is pooled."""
+        by_knot, by_hyper = np.split(forces, [self._size], axis=1)
         self._seen += 1
-        self._mass += (np.minimum(squares, 30 * self._mass) - self._mass) * max(
-            4 / (10 + self._seen), 0.01
-        )
+        gain, dim = max(4 / (10 + self._seen), 0.01), len(self._knots.z)
+        if self._size:
+            squares = np.resize((by_knot**2).reshape(-1, dim).mean(0) + 1, self._size)
+            self._mass += (np.minimum(squares, 10 * self._mass) - self._mass) * gain
+        if self._hypers:
+            sizes = (np.linalg.solve(self._dense, by_hyper.T).T * by_hyper).mean(1)
+            by_hyper = by_hyper / np.sqrt(np.maximum(sizes / 10, 1))[:, None]
+            squares = by_hyper.T @ by_hyper / len(forces) + np.eye(len(self._dense))
+            self._dense += (squares - self._dense) * gain
 
     def leaps(self) -> float:
-        return min(DISTANCE * np.median(self._mass) ** 0.5 / self._step.scale, self._most_leaps)
+        time = max(DISTANCE * np.median(self._mass) ** 0.5, TIME) if self._size else TIME
+        return min(time / self._step.scale, self._most_leaps)
 
     def run(self, evidence: float) -> float:
         """From a fresh factor with this log evidence, to another."""
-        values, x = self._surface.values, self._position()
+        values, x, size = self._surface.values, self._position(), self._size
         prior, force = self._prior_and_force()
-        if values.tuning:
-            self._adapt(force)
-        steps = self._step.scale / np.sqrt(self._mass)
         leaps = int(self.leaps() * values.rng.uniform(0.5, 1)) + 1
-        steps = steps * values.rng.uniform(0.4, 1.3)
-        momentum, start = values.rng.standard_normal(len(x)), x
+        step = self._step.scale * values.rng.uniform(0.4, 1.3)
+        steps, root = (
+            step / np.sqrt(self._mass),
+            HYPER * step * np.linalg.inv(np.linalg.cholesky(self._dense)),
+        )
+
+        def scaled(vector: np.ndarray, root: np.ndarray) -> np.ndarray:
+            return np.concatenate([steps * vector[:size], root @ vector[size:]])
+
+        momentum, start, forces = values.rng.standard_normal(len(x)), x, [force]
         energy, gain = momentum @ momentum / 2 - evidence - prior, -np.inf
         for _ in range(leaps):
-            momentum = momentum + steps / 2 * force
-            x = x + steps * momentum
-            proposed = self._place(x) if np.abs(x[self._size :]).max(initial=0) < 50 else -np.inf
+            momentum = momentum + scaled(force, root) / 2
+            x = x + scaled(momentum, root.T)
+            proposed = self._place(x) if np.abs(x[size:]).max(initial=0) < 50 else -np.inf
             if not np.isfinite(proposed):
                 gain = -np.inf
                 break
             prior, force = self._prior_and_force()
-            momentum = momentum + steps / 2 * force
+            forces.append(force)
+            momentum = momentum + scaled(force, root) / 2
             gain = np.nan_to_num(energy + proposed + prior - momentum @ momentum / 2, nan=-np.inf)
             if gain < -1000:
                 break
+        accepted = gain > -values.rng.exponential()
         self._step.record(np.exp(min(gain, 0)))
-        return proposed if gain > -values.rng.exponential() else self._place(start)
+        if values.tuning:
+            self._adapt(np.array(forces if accepted else forces[:1]))
+        return proposed if accepted else self._place(start)

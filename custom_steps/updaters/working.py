@@ -44,6 +44,11 @@ class Term:
     def start(self) -> None:
         """Give a new chain a start of its own, and keep the residual in step."""
 
+    def move_carefully(self, stand_in: Any) -> None:
+        """Make the moves under a likelihood that its normal stand-in fits poorly."""
+        for move in self.moves:
+            stand_in.run(self, move)
+
     def tidy(self) -> None:
         """Update, after each sweep, what does not change `value`."""
 
@@ -67,21 +72,26 @@ class Likelihood:
 
     mean: Variable
     uses_blas = False
-    cost = 5.0
-    drag = 1.0  # how many times more sweeps its latent variables make a draw need
+    summed = False  # whether the terms may move with the latent responses summed out
 
     def __init__(self, values: Values, rv: Variable) -> None:
         self.values, self.rv = values, rv
         self._observed = values.model.rvs_to_values[rv]
         self.y = values.constant(self._observed)
+        self._read: np.ndarray | None = None
         self.work = Working(1 if self.y.ndim == 1 else self.y.shape[1], len(self.y))
+
+    def cost(self) -> float:
+        """Of its part in a sweep, in rough nanoseconds a row."""
+        return 5.0
 
     def attach(self, terms: list[Term]) -> None:
         """Learn of the mean's terms, some of which may share variables with the noise."""
 
     def enter(self, mean: np.ndarray) -> None:
         """Read the outcome, and set the residual around this mean."""
-        self.y = self.values.constant(self._observed)
+        self._read, before = self.values.constant(self._observed), self._read
+        self.y, self.new_data = self._read, self._read is not before
         if self.y.T.size != mean.size:
             raise ValueError(f"{self.rv.name} changed its number of rows; create the step again.")
         self.work.latent[:] = self.y.T
@@ -94,29 +104,12 @@ class Likelihood:
         """Draw the scratch, and the variables that the step owns. `first` follows `enter`."""
 
     def run(self, term: Term, move: Move) -> None:
-        """Make one of a term's moves."""
+        """Make a single move."""
         move(False)
+
+    def sweep(self, moves: list[tuple[Term, Move]]) -> None:
+        for _, move in moves:
+            move(False)
 
     def balance(self, term: Term) -> None:
         """Trade the noise's own mean, if it has one, against the term's constant."""
-
-
-def corrected(
-    values: Values, term: Term, move: Move, log_error: Callable[[], float], error: float
-) -> tuple[float, float]:
-    """Make a move under a stand-in for the likelihood, and undo it unless Metropolis accepts.
-
-    `log_error` is the log of the true likelihood over the stand-in, and `error` its present value.
-    Return its new value, and the chance of acceptance.
-    """
-    arrays = [term.work.residual, *(array for _, array, _ in values.owned.values())]
-    saved = [array.copy() for array in arrays]
-    move(values.rng.random() < 0.5)
-    new = log_error()
-    chance = np.exp(min(new - error, 0)) if np.isfinite(new) else 0.0
-    if values.rng.random() < chance:
-        return new, chance
-    for array, old in zip(arrays, saved, strict=True):
-        array[...] = old
-    term.evaluate()
-    return error, chance

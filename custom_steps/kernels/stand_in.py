@@ -1,0 +1,102 @@
+"""A normal stand-in for each row's likelihood, and the error that Metropolis must correct."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bnpreg.custom_steps.kernels.families import measure
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
+from bnpreg.custom_steps.kernels.random import normal
+
+
+class Fit(NamedTuple):
+    """Row i's stand-in is Normal(response, 1 / precision). It never depends on the present mean."""
+
+    centre: Array  # the mean and variance that tuning has seen of each row's mean
+    variance: Array
+    response: Array
+    precision: Array
+    mean: Array
+    error: Array  # the log likelihood less the stand-in's, at `mean`
+    trial: Array  # the same two for a proposal
+    trial_error: Array
+    slopes: Array
+    latent: Array  # the working likelihood
+    residual: Array
+    weight: Array
+
+
+@leaf
+def _error(rows: Any, fit: Fit, mean: Array, error: Array) -> None:
+    measure(rows, mean, error, fit.slopes)
+    response, precision = fit.response, fit.precision
+    for i in range(len(mean)):
+        error[i] += precision[i] * (response[i] - mean[i]) ** 2 / 2
+
+
+@kernel
+def refit(rows: Any, fit: Fit, gain: float, anew: bool) -> None:
+    """Move the centre towards the mean by `gain`. If `anew`, match the slopes one sd to each side."""
+    if not anew:
+        return _error(rows, fit, fit.mean, fit.error)
+    centre, variance, mean, trial = fit.centre, fit.variance, fit.mean, fit.trial
+    sd, above, below = np.empty(len(mean)), fit.error, fit.slopes
+    for i in range(len(mean) if gain else 0):
+        gap = mean[i] - centre[i]
+        centre[i] += gain * gap
+        variance[i] = (1 - gain) * (variance[i] + gain * gap * gap)
+    for i in range(len(mean)):
+        sd[i] = math.sqrt(variance[i]) + 1e-9 * abs(centre[i])
+        trial[i] = centre[i] + sd[i]
+    measure(rows, trial, fit.trial_error, above)
+    for i in range(len(mean)):
+        trial[i] = centre[i] - sd[i]
+    measure(rows, trial, fit.trial_error, below)
+    response, precision = fit.response, fit.precision
+    for i in range(len(mean)):
+        slope, fall = (above[i] + below[i]) / 2, (below[i] - above[i]) / 2
+        # The bounds keep the response near, where the likelihood is straight or flat.
+        precision[i] = max(fall, 1e-4 * abs(slope), 1e-9 / sd[i]) / sd[i]
+        response[i] = centre[i] + slope / precision[i]
+    _error(rows, fit, mean, fit.error)
+
+
+@leaf
+def offer(state: Array, fit: Fit, tether: float) -> None:
+    """Make the stand-in the working likelihood, with `tether` times its precision added.
+
+    That precision belongs to an auxiliary draw around the present mean, which shortens any move.
+    """
+    response, precision, mean = fit.response, fit.precision, fit.mean
+    latent, residual, weight, typical = fit.latent, fit.residual, fit.weight, 0.0
+    for i in range(len(mean)):
+        latent[i], residual[i], weight[i] = response[i], response[i] - mean[i], precision[i]
+        typical += precision[i] / len(mean)
+    for i in range(len(mean) if tether > 0 else 0):
+        added = tether * (precision[i] + typical / 100)
+        weight[i] += added
+        residual[i] = (precision[i] * residual[i] + math.sqrt(added) * normal(state)) / weight[i]
+        latent[i] = mean[i] + residual[i]
+
+
+@leaf
+def assess(rows: Any, fit: Fit) -> tuple[float, float]:
+    """Take the working likelihood's mean as the trial. Return the gains in error and likelihood."""
+    trial, latent, residual, total = fit.trial, fit.latent, fit.residual, 0.0
+    for i in range(len(trial)):
+        trial[i] = latent[i] - residual[i]
+    new, old = fit.trial_error, fit.error
+    _error(rows, fit, trial, new)
+    mean, response, precision, loss = fit.mean, fit.response, fit.precision, 0.0
+    for i in range(len(trial)):
+        total += new[i] - old[i]
+        loss += precision[i] * (trial[i] - mean[i]) * (trial[i] + mean[i] - 2 * response[i]) / 2
+    return total, total - loss
+
+
+@leaf
+def keep(fit: Fit) -> None:
+    mean, error, trial, trial_error = fit.mean, fit.error, fit.trial, fit.trial_error
+    for i in range(len(mean)):
+        mean[i], error[i] = trial[i], trial_error[i]
