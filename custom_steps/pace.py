@@ -42,7 +42,9 @@ class Pace:
         if not self._ends:
             return
         self._draws += 1
-        self._history.append([term.watch(self._rows) for term in self._conditional.terms])
+        self._history.append(
+            [values for term in self._conditional.terms for values in term.watch(self._rows)]
+        )
         if self._draws == self._ends[0]:
             self._history = []
         elif self._draws in self._ends:

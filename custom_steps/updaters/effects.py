@@ -87,9 +87,9 @@ class _Effects(Term):
         fit_groups(stand_in.rows, stand_in.fit, self._groups, curves, stand_in.scale)
         stand_in.test([self], propose)
 
-    def watch(self, rows: slice) -> np.ndarray:
+    def watch(self, rows: slice) -> list[np.ndarray]:
         effects = self._groups.effects
-        return effects[:: len(effects) // WATCHED_GROUPS + 1] - effects.mean()
+        return [effects[:: len(effects) // WATCHED_GROUPS + 1] - effects.mean()]
 
     def _occupied(self) -> Any:
         return slice(None)

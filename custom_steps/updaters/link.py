@@ -204,13 +204,13 @@ class Link(Term):
         if self.varying:
             self.varying.restore()
 
-    def watch(self, rows: slice) -> np.ndarray:
+    def watch(self, rows: slice) -> list[np.ndarray]:
         values = self.value[rows] - self.value.mean()
         if not (self.index and self.free_direction):
-            return values
+            return [values]
         omega = self.index.omega
         self._side = omega * np.sign(omega @ self._side or 1)  # The mirror move flips the sign.
-        return np.concatenate([values, self._side])
+        return [values, self._side]
 
     def level(self, response: int) -> tuple[float, float] | None:
         if not self.prior:

@@ -155,7 +155,7 @@ class Surface(Term):
         for heat in np.geomspace(coldest, 1, sweeps if self.free_sets else 1):
             misfit = np.mean(work.noise @ work.residual * work.residual * full)
             work.weight[:] = full * heat / np.clip(misfit, 1e-3, 1)
-            self._moves.run(self.collapse(), False, shrink=False)
+            self._moves.run(self.collapse(), False, annealing=True)
             self.draw()
         work.weight[:] = full
 
@@ -187,8 +187,11 @@ class Surface(Term):
             if alike and not np.ptp(mean, axis=0).any():
                 swap_knots(self.values.state, knots, self.B[self.first :][own], included)
 
-    def watch(self, rows: slice) -> np.ndarray:
-        return (self.value[:, rows] - self.value.mean(1, keepdims=True)).ravel()
+    def watch(self, rows: slice) -> list[np.ndarray]:
+        # Slow lengths and shrinkages leave a trace in the fit that is too faint for tuning to see.
+        hypers = np.concatenate([self.length_hypers, *self.hypers])
+        fitted = self.value[:, rows] - self.value.mean(1, keepdims=True)
+        return [fitted.ravel(), np.log(hypers[hypers[:, FREE] > 0, VALUE])]
 
     def level(self, response: int) -> tuple[float, float] | None:
         if not self.owned:

@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from bnpreg.custom_steps.updaters.surface import Surface
 
 DISTANCE = 0.7  # that a knot's coordinate travels, in the covariates' sds
-TIME = 4.0  # the least length of a trajectory, in conditional sds
-HYPER = 1.0
+TIME = 2.0  # the least length of a trajectory, in conditional sds
+HYPER_STEP = 1.5  # relative to the knots', among which the stiffest set the step
+DAMPING = 300.0  # mass that keeps the hyperparameters from flying off before the knots settle
 MOST_LEAPS = 60
-BUDGET = 4e8  # rough nanoseconds a trajectory
+BUDGET = 8e8  # rough nanoseconds a trajectory
 
 
 class Hamiltonian:
@@ -28,7 +29,7 @@ class Hamiltonian:
         self._most_leaps = min(max(BUDGET / gradient_cost, 4), MOST_LEAPS)
         self._surface, self._knots = surface, surface.sets[0]
         self._free = surface.free_sets[0] is self._knots if surface.free_sets else False
-        hypers = {1: surface.hypers[1], -1: surface.length_hypers}
+        hypers = {1: surface.hypers[1], 2: surface.hypers[2], -1: surface.length_hypers}
         self._hypers = {part: rows for part, rows in hypers.items() if rows[0, FREE]}
         self._size = self._knots.positions.size * self._free
         self._step = Tuned(surface.values, 0.2, 0.7, largest=1.0)
@@ -81,15 +82,16 @@ class Hamiltonian:
         time = max(DISTANCE * np.median(self._mass) ** 0.5, TIME) if self._size else TIME
         return min(time / self._step.scale, self._most_leaps)
 
-    def run(self, evidence: float) -> float:
+    def run(self, evidence: float, annealing: bool) -> float:
         """From a fresh factor with this log evidence, to another."""
         values, x, size = self._surface.values, self._position(), self._size
         prior, force = self._prior_and_force()
-        leaps = int(self.leaps() * values.rng.uniform(0.5, 1)) + 1
+        leaps = int(self.leaps() * values.rng.uniform(0.6, 1)) + 1
+        mass = self._dense + DAMPING * annealing * np.eye(len(self._dense))
         step = self._step.scale * values.rng.uniform(0.4, 1.3)
         steps, root = (
             step / np.sqrt(self._mass),
-            HYPER * step * np.linalg.inv(np.linalg.cholesky(self._dense)),
+            HYPER_STEP * step * np.linalg.inv(np.linalg.cholesky(mass)),
         )
 
         def scaled(vector: np.ndarray, root: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 TRIES = 4
 FROM_PRIOR = 0.2
+BUDGET = 1e8  # rough nanoseconds for single knots, in a sweep that also moves them jointly
 
 
 def multiply(hyper: np.ndarray, log_factor: float) -> float:
@@ -57,9 +58,11 @@ class SurfaceMoves:
         self._gradient_cost = q * column + (300_000 + (q * d) ** 3 / 15) / rows
         if (free_lengths or free_surface) and not surface.moving_prior:
             self._joint = Hamiltonian(surface, self._gradient_cost * rows)
-        self._knot_cost = len(self._free) * (
-            TRIES * column + (20_000 + (q * d) ** 2 * d * 2) / rows
+        each = TRIES * column + (20_000 + (q * d) ** 2 * d * 2) / rows
+        self._turns = (
+            max(int(BUDGET / (each * rows)), 4) if self._joint else len(self._free + self._fixed)
         )
+        self._knot_cost = min(len(self._free), self._turns) * each
 
     def cost(self) -> float:
         """Of a sweep, in rough nanoseconds a row."""
@@ -67,12 +70,12 @@ class SurfaceMoves:
             2 + (self._joint.leaps() if self._joint else 0)
         )
 
-    def run(self, evidence: float, backward: bool, shrink: bool = True) -> None:
+    def run(self, evidence: float, backward: bool, annealing: bool = False) -> None:
         """Each stage takes its turns in random order, so reversing the stages reverses all."""
         self._evidence: float | None = evidence + self._surface.set_precision()
-        stages = [self._move_shrinkages] * shrink + [
+        stages = [self._move_shrinkages] * (not annealing) + [
             self._move_lengths,
-            self._move_jointly,
+            partial(self._move_jointly, annealing),
             self._move_knots,
         ]
         for stage in stages[:: -1 if backward else 1]:
@@ -108,10 +111,10 @@ class SurfaceMoves:
                 array[...] = old
         return float(np.exp(min(ratio, 0))) if np.isfinite(ratio) else 0.0
 
-    def _move_jointly(self) -> None:
+    def _move_jointly(self, annealing: bool) -> None:
         if self._joint:
             self._evidence = self._joint.run(
-                self._surface.factor() if self._evidence is None else self._evidence
+                self._surface.factor() if self._evidence is None else self._evidence, annealing
             )
 
     def _move_shrinkages(self) -> None:
@@ -138,7 +141,7 @@ class SurfaceMoves:
             else np.where(surface.included, np.inf, -np.inf)
         )
         local = rng.random(len(turns)) > FROM_PRIOR
-        for turn in rng.permutation(len(turns)):
+        for turn in rng.permutation(len(turns))[: self._turns]:
             (knots, k), free = turns[turn], turn < len(self._free)
             odds = float(log_odds[knots.first - surface.first + k])
             if surface.moving_prior:

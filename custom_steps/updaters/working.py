@@ -55,9 +55,9 @@ class Term:
     def finish(self) -> None:
         """The same, once a draw. It may leave the term's scratch stale."""
 
-    def watch(self, rows: slice) -> np.ndarray:
-        """Identified quantities whose autocorrelation shows how well the term mixes."""
-        return np.empty(0)
+    def watch(self, rows: slice) -> list[np.ndarray]:
+        """Sets of identified quantities whose autocorrelation shows how well the term mixes."""
+        return []
 
     def level(self, response: int) -> tuple[float, float] | None:
         """The curvature and slope of the log prior as a constant is added, if the term has one."""
