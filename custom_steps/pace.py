@@ -12,7 +12,7 @@ from bnpreg.custom_steps.updaters.conditional import Conditional
 WATCHED_ROWS = 60
 TARGET = 1.8  # the autocorrelation time, in draws, to settle for
 OVERHEAD, ROW_OVERHEAD = 1.15e5, 100  # rough nanoseconds that a draw costs beside its sweeps
-BUDGET = 6e7  # rough nanoseconds, which further sweeps in a draw must not exceed
+BUDGET = 5e7  # rough nanoseconds, which further sweeps in a draw must not exceed
 
 
 def autocorrelation_time(draws: np.ndarray) -> np.ndarray:

@@ -145,7 +145,6 @@ class Conditional:
         if thorough:
             for term in self.terms:
                 term.tidy()
-            self.balance()
 
     def balance(self) -> None:
         """Trade constants between terms. The likelihood sees only their sum."""
@@ -170,5 +169,6 @@ class Conditional:
                 self.likelihood.balance(first)
 
     def finish(self) -> None:
+        self.balance()
         for term in self._active:
             term.finish()

@@ -20,6 +20,8 @@ from bnpreg.models.constants import is_random
 from bnpreg.models.outcomes import Latent
 from bnpreg.models.variance_function import LogVariance
 
+SUMMARY_SHARE = 0.35  # of draws; the moves on the summary cost as much as a sweep
+
 
 class LatentNormal(Likelihood):
     def __init__(self, values: Values, rv: Variable) -> None:
@@ -128,7 +130,7 @@ class LatentNormal(Likelihood):
 
     def _update_mixture(self, first: bool) -> None:
         self.standardise()
-        if first and self.owns_mixture:
+        if first and self.owns_mixture and self.values.rng.random() < SUMMARY_SHARE:
             self._move_on_summary()
         self._allocate()
         if self.owns_mixture:

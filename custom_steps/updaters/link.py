@@ -22,7 +22,7 @@ from bnpreg.models.spline import Index, Percentiles
 
 TRAJECTORY = 2.2  # in posterior sds: past a quarter of an oscillation, so draws are antithetic
 MOST_GLIDES = 30  # leaps in a trajectory of the coefficients
-WINDOW = 24  # the least number of indicators updated in a sweep
+WINDOW = 36  # the least number of indicators updated in a sweep
 START_ANGLE = 0.25  # radians between a chain's start and its pilot fit
 
 
@@ -124,6 +124,8 @@ class Link(Term):
         p, rows = self.index.X.shape
         self._side = self.index.omega.copy()
         self.step = Tuned(values, 0.5 / np.sqrt(rows + p), 0.72, largest=1.0)
+        # Among few rows omega's conditional is far from normal, and leaps are cheap.
+        self._trajectory = TRAJECTORY + 1 / (1 + rows / 1000)
         self._leaps, self._stiffness = 3.0, float(rows + p)
         if p > 1:
             self._update_direction = bind(
@@ -200,7 +202,7 @@ class Link(Term):
         if self._values.tuning:
             self.step.record(chance)
             self._stiffness += 0.02 * (min(stiffness + 1, 5 * self._stiffness) - self._stiffness)
-            self._leaps = min(max(TRAJECTORY / (self.step.scale * self._stiffness**0.5), 1), 12)
+            self._leaps = min(max(self._trajectory / (self.step.scale * self._stiffness**0.5), 1), 12)
         if self.varying:
             self.varying.restore()
 

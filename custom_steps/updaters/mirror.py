@@ -78,7 +78,7 @@ class Mirror:
                 values.own(coefficients, polynomial, *[included] * is_random(included))
 
     def update(self) -> bool:
-        if uniform(self._state) < 0.25:  # Without a pause, a uniform prior would flip in lockstep.
+        if uniform(self._state) < 0.4:  # Without a pause, a uniform prior would flip in lockstep.
             return False
         ratio = -2 * self._kappa * (self._mu @ self._omega) / (self._mu @ self._mu) ** 0.5
         for odd, mean, sd in self._odd_priors:
