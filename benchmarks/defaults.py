@@ -35,6 +35,15 @@ data = pd.DataFrame(problem.X).add_prefix("x").assign(y=problem.y, group=problem
 pm.sample(model=bnp.single_index(data, "y", list(data)[:-2], group="group"), quiet=True)
 print(json.dumps([time.perf_counter() - start, time.perf_counter() - imported]))
 """
+# PyMC's own start-up, on a model that has nothing to compile or to mix.
+EMPTY = """
+import time, pymc as pm
+start = time.perf_counter()
+with pm.Model():
+    pm.Normal("x")
+    pm.sample(tune=100, step=pm.Metropolis(), quiet=True)
+print(time.perf_counter() - start)
+"""
 
 
 def _sample(watch: measure.Stopwatch, model: pm.Model) -> Any:
@@ -74,9 +83,9 @@ def nation() -> dict:
     return watch | measure.diagnosis(model, idata)
 
 
-def tools() -> dict:
-    """What follows a fit, on `district`. Each figure is a first call, with warm disk caches."""
-    watch, (model, test) = measure.Stopwatch(), _index("district")
+def tools(problem: str) -> dict:
+    """What follows a fit. Each figure is a first call, with warm disk caches."""
+    watch, (model, test) = measure.Stopwatch(), _index(problem)
     idata = _sample(watch, model)
     for name in ("predict", "predict_summary", "lpds"):
         watch(name, getattr(bnp, name), model, idata, test)
@@ -142,12 +151,14 @@ def start_up() -> dict:
             return time.perf_counter() - start, done.stdout
 
         cold, warm = (json.loads(run("-c", SCRIPT, seed)[1]) for seed in ("3", "4"))
+        empty = [float(run("-c", EMPTY)[1]) for _ in range(2)][1]
         peer = [run("peers/index_nutpie.py", "school", seed) for seed in ("3", "4")][1]
     parts = json.loads(peer[1])
-    to_trace = warm[0] - warm[1] + parts["compile_cpu_s"] + parts["sample_cpu_s"]
+    to_trace = parts["import_cpu_s"] + parts["compile_cpu_s"] + parts["sample_cpu_s"]
     return {
         "cold_s": cold[0],
         "warm_s": warm[0],
         "warm_beyond_pymc_s": warm[1],
+        "empty_model_beyond_pymc_s": empty,
         "peer_warm_s": to_trace,
     }

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import varied
+
 # name: (rows, covariates, groups)
 INDEX_SIZES = {
     "school": (184, 23, 10),
@@ -35,7 +37,15 @@ class SurfaceProblem:
 
 
 def index_problem(name: str, seed: int = 0, n_test: int = 2_000) -> IndexProblem:
-    """Correlated covariates, a non-monotone link, two-cluster group effects, two noise scales."""
+    """Correlated covariates, a non-monotone link, two-cluster group effects, two noise scales.
+
+    The names in `varied.DESIGNS` give those tables instead.
+    """
+    if name in varied.DESIGNS:
+        (X, y, group, mean, omega), n = varied.draw(name, seed, n_test), varied.DESIGNS[name].rows
+        return IndexProblem(
+            X[:n], y[:n], group[:n], X[n:], y[n:], group[n:], mean[n:], omega, mean[:n]
+        )
     n, p, n_groups = INDEX_SIZES[name]
     rng = np.random.default_rng(seed)
     corr = 0.5 ** np.abs(np.subtract.outer(np.arange(p), np.arange(p)))

@@ -11,6 +11,8 @@ import subprocess
 import sys
 import warnings
 
+from varied import DESIGNS
+
 OUTCOMES = ("binary", "ordinal", "count", "censored", "poisson", "negative_binomial")
 GLMMS = (
     "contraception",
@@ -20,11 +22,28 @@ GLMMS = (
     "pisa_censored",
 )
 LEVERAGES = ("leverage", "leverage_free", "leverage_fixed", "leverage_flexible")
+SUITE = {
+    "index:clinic": "plain skew varying paper percentiles ordinal count rare",
+    "index:trial": "plain normal varying censored poisson",
+    "index:survey": "plain binary negative_binomial",
+    "index:towns": "plain normal ordinal rare",
+    "index:cohort": "plain skew binary",
+    "surface:clinic": "plain three selected binary poisson paper",
+    "surface:trial": "dp varying fixed",
+    "surface:towns": "plain",
+    "own:clinic": "term student logit",
+    "own:towns": "term",
+}
 BENCHMARKS = [
     *(f"speed.index:{name}:{seed}" for name in ("school", "district") for seed in range(3)),
-    "speed.index:nation:0",
+    *(f"speed.index:{name}:0" for name in ("nation", *DESIGNS)),
     "speed.index_paper:school",
-    *(f"speed.outcome:{kind}" for kind in (*OUTCOMES, "rare")),
+    *(f"speed.outcome:{kind}" for kind in (*OUTCOMES, "rare", "rare:district:normal")),
+    *(
+        f"suite.{case}:{variant}"
+        for case, variants in SUITE.items()
+        for variant in variants.split()
+    ),
     *(f"speed.surface:{name}" for name in ("leverage", "leverage_small", "bivariate")),
     "speed.surface_paper:leverage",
     *(
@@ -34,7 +53,8 @@ BENCHMARKS = [
     *(f"accuracy.mgcv:{name}" for name in ("bdf", "pisa", "concrete")),
     *(f"accuracy.bambi:{case}" for case in GLMMS),
     *(f"defaults.surface:{name}" for name in ("leverage", "concrete", "units", "wide", "long")),
-    *(f"defaults.{name}" for name in ("nation", "tools", "cores", "start_up")),
+    *(f"defaults.tools:{name}" for name in ("clinic", "district")),
+    *(f"defaults.{name}" for name in ("nation", "cores", "start_up")),
     *(
         f"defaults.rows:{builder}:{10**power}"
         for builder in ("single_index", "surface")

@@ -53,10 +53,17 @@ def index_paper(name: str) -> dict:
     return _beside(fit_index(index_problem(name), 0, paper=True), "index_literal.py", name, 0)
 
 
-def outcome(kind: str) -> dict:
-    problem = outcome_problem(kind)
-    ours = fit_index(problem, 0, outcome=problem.outcome, censored=problem.censored, noise="normal")
-    return _beside(ours, "outcome_nutpie.py", kind, 0, "--draws", 1000)
+def outcome(kind: str, size: str = "district", effects: str = "dp") -> dict:
+    problem = outcome_problem(kind, size)
+    ours = fit_index(
+        problem,
+        0,
+        outcome=problem.outcome,
+        censored=problem.censored,
+        noise="normal",
+        effects=effects,
+    )
+    return _beside(ours, "outcome_nutpie.py", kind, 0, "--size", size, "--draws", 1000)
 
 
 def surface_model(name: str) -> Any:

@@ -36,7 +36,8 @@ class Pace:
     def _bounded(self, sweeps: float) -> int:
         cost = self._conditional.cost() + 25_000
         least = 1.6 * (OVERHEAD + ROW_OVERHEAD * len(self._work.weight)) / cost
-        return max(1, round(min(max(sweeps, least), BUDGET / cost)))
+        budget = BUDGET * max(len(self._work.noise) - 1, 1)  # Many responses earn a longer wait.
+        return max(1, round(min(max(sweeps, least), budget / cost)))
 
     def record(self) -> None:
         if not self._ends:

@@ -84,7 +84,9 @@ class Values:
         transform = type(model.rvs_to_transforms.get(rv))
         if rv in self.graph.free and transform in TRANSFORMS and rv.ndim in (0, variable.ndim):
             name, backward = model.rvs_to_values[rv].name, TRANSFORMS[transform][0]
-            return itemgetter(name) if backward is np.asarray else lambda point: backward(point[name])
+            return (
+                itemgetter(name) if backward is np.asarray else lambda point: backward(point[name])
+            )
         if not is_random(variable):
             return None
         if variable not in self.compiled:

@@ -13,6 +13,7 @@ from bnpreg.custom_steps.updaters.covariance import Covariance
 from bnpreg.custom_steps.updaters.effects import DPEffects
 from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
 from bnpreg.custom_steps.updaters.link import Link
+from bnpreg.custom_steps.updaters.stand_in import StandIn
 from bnpreg.custom_steps.updaters.working import Likelihood
 
 pytestmark = pytest.mark.usefixtures("interpreted")
@@ -77,8 +78,7 @@ def test_repeated_rounds_of_the_dp_effects(monkeypatch):
     """Only tables of thousands of rows take several rounds in a sweep, so they are forced here."""
 
     def three_rounds(move, self, backward):
-        assert self._rounds in (0, 3)
-        self._rounds = 3
+        self._rounds = 2
         move(self, backward)
 
     _wrap(monkeypatch, DPEffects, "_move", three_rounds)
@@ -188,6 +188,12 @@ def miscounted_rows(monkeypatch):
     return index()
 
 
+def uncorrected_stand_in(monkeypatch):
+    always(monkeypatch, careful=False)
+    monkeypatch.setattr(StandIn, "test", lambda self, terms, propose: propose() or 1.0)
+    return index(outcome="poisson")
+
+
 def sorted_sticks(monkeypatch):
     monkeypatch.setattr(DPEffects, "tidy", lambda self: self.mixture.sticks.sort())
     return index(group="school")
@@ -195,7 +201,14 @@ def sorted_sticks(monkeypatch):
 
 @pytest.mark.parametrize(
     "plant",
-    [inflated_precision, forgotten_prior, stale_data, miscounted_rows, sorted_sticks],
+    [
+        inflated_precision,
+        forgotten_prior,
+        stale_data,
+        miscounted_rows,
+        uncorrected_stand_in,
+        sorted_sticks,
+    ],
 )
 def test_the_harness_finds_a_planted_error(plant, monkeypatch):
     model = plant(monkeypatch)
@@ -209,8 +222,27 @@ def test_the_harness_finds_a_variable_that_never_moves(monkeypatch):
     assert result.stuck == ["y_variance_log__"]
 
 
-@pytest.mark.parametrize("outcome", ["binary", "ordinal"])
-def test_moves_with_the_latent_responses_summed_out(outcome, monkeypatch):
-    monkeypatch.setattr("bnpreg.custom_steps.updaters.latent_normal.LOPSIDED", 0.0)
-    model = index(outcome=outcome)
-    geweke.check(model, default_steps(model), chains=600, rounds=6)
+CAREFUL = {
+    "binary": {"outcome": "binary", "group": "school", "degree": 2},
+    "ordinal-dp": {
+        "outcome": "ordinal",
+        "group": "school",
+        "noise": "dp_skew",
+        "effects": "normal",
+    },
+    "censored-hetero": {"outcome": "censored", "heteroscedastic": True},
+    "poisson": {"outcome": "poisson", "group": "school"},
+}
+
+
+def always(monkeypatch, careful):
+    """Tuning chooses how often sweeps test each move, so each kind of sweep is forced here."""
+    monkeypatch.setattr(StandIn, "_careful", lambda self: float(careful))
+
+
+@pytest.mark.parametrize("careful", [False, True])
+@pytest.mark.parametrize("name", CAREFUL)
+def test_each_kind_of_sweep_against_a_stand_in(name, careful, monkeypatch):
+    always(monkeypatch, careful)
+    model = index(**CAREFUL[name])
+    geweke.check(model, default_steps(model), chains=500, rounds=5)

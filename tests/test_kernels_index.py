@@ -170,14 +170,16 @@ def log_joint(mix, weights, value, precision=1.0):
 def test_allocate(rng, dimension, value, precision):
     (mix, weights), ones, labels = some_mixture(dimension), np.ones(50_001), np.empty(50_001, int)
     np.testing.assert_allclose(np.exp(mixture.log_weights(mix.sticks)), weights)
-    mixture.allocate(new_state(rng), mix, value * ones, precision * ones, labels)
+    mixture.allocate(new_state(rng), mix, np.outer([value, precision], ones), None, labels)
     assert_frequencies(labels, special.softmax(log_joint(mix, weights, value, precision)))
     np.testing.assert_array_equal(mix.counts, np.bincount(labels, minlength=4))
 
 
 def test_allocate_gives_a_valid_label_to_any_float(rng):
     values, labels = np.array([np.nan, np.inf, -np.inf, 1e308]), np.empty(4, int)
-    mixture.allocate(new_state(rng), some_mixture()[0], values, np.ones(4), labels)
+    mixture.allocate(
+        new_state(rng), some_mixture()[0], np.array([values, np.ones(4)]), None, labels
+    )
     assert set(labels) <= set(range(4))
 
 
@@ -216,7 +218,7 @@ def test_atom_moves_keep_the_prior_when_there_are_no_items(rng):
         mix.sticks[:] = rng.exponential(1 / mix.concentration[0], 3)
         mix.locations[:], mix.variances[:] = rng.normal(size=4), 1 / rng.gamma(3, size=4)
         before = summary()
-        atom_moves.move_atoms(state, mix, np.array([[0.0], [1.0], [0.0]]), 100)
+        atom_moves.move_atoms(state, mix, None, np.array([[0.0], [1.0], [0.0]]), 100)
         changes.append(summary() - before)
     assert np.std(changes, axis=0)[[0, 3, 7, 11]].min() > 0.05
     assert_mean(np.array(changes), 0)

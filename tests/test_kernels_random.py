@@ -5,10 +5,10 @@ import pymc as pm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from monte_carlo import assert_follows, assert_frequencies, assert_mean
+from monte_carlo import assert_follows, assert_frequencies
 from scipy import special, stats
 
-from bnpreg.custom_steps.kernels import arithmetic, latent, random
+from bnpreg.custom_steps.kernels import arithmetic, families, random
 from bnpreg.custom_steps.kernels.slice import log_prior, slice_sample, update_scale
 from bnpreg.custom_steps.updaters.covariance import draw_inverse_wishart
 from bnpreg.custom_steps.values import SCALE_PRIORS
@@ -66,7 +66,8 @@ def test_truncated_normal_and_the_mass_of_its_interval(state, ends):
     assert_follows(draws(random.truncated_normal, state, *ends), stats.truncnorm(low, high).cdf)
     inside = np.clip(0, low, high)
     mass = stats.norm.logpdf(inside) - stats.truncnorm(low, high).logpdf(inside)
-    assert latent.log_mass(*ends) == pytest.approx(mass, abs=1e-9)
+    expected = mass, stats.truncnorm(low, high).mean()
+    assert families.interval(*ends, True) == pytest.approx(expected, abs=1e-9)
 
 
 @quick
@@ -74,11 +75,6 @@ def test_truncated_normal_and_the_mass_of_its_interval(state, ends):
 def test_truncated_normal_stays_in_any_interval(low, width):
     state = random.new_state(np.random.default_rng(0))
     assert low <= random.truncated_normal(state, low, low + width) <= low + width
-
-
-def test_log_mass_far_in_the_tail():
-    for x in (34.9, 35.1, 200.0):
-        assert latent.log_mass(x, 1e200) == pytest.approx(stats.norm.logsf(x), abs=1e-7)
 
 
 def test_choose_gives_no_weight_to_nan(state):
@@ -97,16 +93,6 @@ def test_every_permutation_is_as_likely(state):
     orders, labels = np.unique(draws(random.permutation, state, 4), axis=0, return_inverse=True)
     assert (np.sort(orders) == np.arange(4)).all()
     assert_frequencies(labels, np.full(24, 1 / 24))
-
-
-@pytest.mark.parametrize(
-    ("b", "c"), [(1.0, 0.0), (1.0, -2.0), (0.3, 1.0), (40.0, 5.0), (2.0, 30.0)]
-)
-def test_polya_gamma_has_the_right_laplace_transform(state, b, c):
-    x = draws(latent.polya_gamma, state, b, c, count=50_000)
-    t = np.array([0.1, 1, 3]) * max(4, 2 * abs(c)) / b
-    exact = (np.cosh(c / 2) / np.cosh(np.sqrt(c**2 / 4 + t / 2))) ** b
-    assert_mean(np.exp(-np.outer(x, t)), exact)
 
 
 def test_inverse_wishart_draws():

@@ -14,16 +14,15 @@ import sys
 import time
 from pathlib import Path
 
-import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import logsumexp
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+from index_nutpie import CHAINS, figures
 from problems import index_problem
 
-CHAINS = 2
 KNOTS = 50
 ATOMS = 15
 
@@ -66,31 +65,6 @@ def predict(draws, X, y, group):
         means.append(mean)
         densities.append(logsumexp(kernels, b=weights, axis=1))
     return np.array(means), np.array(densities)
-
-
-def figures(problem, omega, mean_test, log_test, log_likelihood, seconds):
-    """Score draws, which are stacked chain after chain along the first axis."""
-    omega = omega / np.linalg.norm(omega, axis=1, keepdims=True)
-    axis = np.linalg.eigh(omega.T @ omega)[1][:, -1]
-    omega = omega * np.sign(omega @ axis)[:, None]
-    estimate = omega.mean(0) / np.linalg.norm(omega.mean(0))
-    tracked = np.column_stack([omega, mean_test[:, :100], log_likelihood])
-    columns = [column.reshape(CHAINS, -1) for column in tracked.T]
-    ess = np.array([az.ess(column, method="bulk") for column in columns])
-    p = omega.shape[1]
-    result = {
-        "ess_min": ess.min(),
-        "ess_median": np.median(ess),
-        "ess_min_omega": ess[:p].min(),
-        "ess_min_mean": ess[p:-1].min(),
-        "ess_loglik": ess[-1],
-        "rhat_max": max(az.rhat(column) for column in columns),
-        "ess_min_per_cpu_s": ess.min() / seconds,
-        "rmse": np.sqrt(np.mean((mean_test.mean(0) - problem.mean_test) ** 2)),
-        "lpd": np.mean(logsumexp(log_test, axis=0) - np.log(len(log_test))),
-        "angle_deg": np.degrees(np.arccos(min(1.0, abs(estimate @ problem.omega)))),
-    }
-    return {key: round(float(value), 4) for key, value in result.items()}
 
 
 def main():

@@ -207,16 +207,50 @@ def figures(problem, omega, mean_test, log_test, log_likelihood, seconds):
     return {key: round(float(value), 4) for key, value in result.items()}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def parser_for(description):
+    """A command line that takes nutpie's settings."""
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("problem")
     parser.add_argument("seed", type=int)
     parser.add_argument("--tune", type=int, default=500)
     parser.add_argument("--draws", type=int, default=2000)
-    parser.add_argument("--noise", choices=["grid", "stick"], default="grid")
-    parser.add_argument("--effects", choices=["normal", "dpm"], default="normal")
     parser.add_argument("--adaptation", choices=["diag", "low_rank"], default="diag")
     parser.add_argument("--target-accept", type=float, default=0.8)
+    return parser
+
+
+def sample(compiled, args, start):
+    """The trace, and the run's settings and costs. Compiling began at CPU time `start`."""
+    ready = time.process_time()
+    trace = nutpie.sample(
+        compiled,
+        draws=args.draws,
+        tune=args.tune,
+        chains=CHAINS,
+        cores=1,
+        seed=args.seed + 1,
+        adaptation=args.adaptation,
+        target_accept=args.target_accept,
+        progress_bar=False,
+    )
+    seconds = time.process_time() - ready
+    steps = trace.sample_stats["n_steps"].values
+    gradients = steps.sum() + trace.warmup_sample_stats["n_steps"].values.sum()
+    return trace, vars(args) | {
+        "chains": CHAINS,
+        "import_cpu_s": round(start, 2),
+        "compile_cpu_s": round(ready - start, 2),
+        "sample_cpu_s": round(seconds, 3),
+        "divergences": int(trace.sample_stats["diverging"].values.sum()),
+        "steps_per_draw": round(float(steps.mean()), 1),
+        "us_per_gradient": round(1e6 * seconds / gradients, 1),
+    }
+
+
+def main():
+    parser = parser_for(__doc__)
+    parser.add_argument("--noise", choices=["grid", "stick"], default="grid")
+    parser.add_argument("--effects", choices=["normal", "dpm"], default="normal")
     args = parser.parse_args()
     problem = index_problem(args.problem, args.seed)
     shift = problem.X.mean(0)
@@ -232,40 +266,13 @@ def main():
         initial_points=initial,
         jitter_rvs={rv for rv in model.free_RVs if rv.name != "weight_root"},
     )
-    ready = time.process_time()
-    trace = nutpie.sample(
-        compiled,
-        draws=args.draws,
-        tune=args.tune,
-        chains=CHAINS,
-        cores=1,
-        seed=args.seed + 1,
-        adaptation=args.adaptation,
-        target_accept=args.target_accept,
-        progress_bar=False,
-    )
-    seconds = time.process_time() - ready
+    trace, run = sample(compiled, args, start)
 
     draws = [np.concatenate(trace.posterior[name].values) for name in names]
     mean_test, log_test = predict(draws, problem.X_test - shift, problem.y_test, problem.group_test)
     log_likelihood = predict(draws, problem.X - shift, problem.y, problem.group)[1].sum(1)
-    steps = trace.sample_stats["n_steps"].values
-    gradients = steps.sum() + trace.warmup_sample_stats["n_steps"].values.sum()
-    print(
-        json.dumps(
-            {
-                "peer": "index_nutpie",
-                **vars(args),
-                "chains": CHAINS,
-                "compile_cpu_s": round(ready - start, 2),
-                "sample_cpu_s": round(seconds, 2),
-                "divergences": int(trace.sample_stats["diverging"].values.sum()),
-                "steps_per_draw": round(float(steps.mean()), 1),
-                "us_per_gradient": round(1e6 * seconds / gradients, 1),
-                **figures(problem, draws[0], mean_test, log_test, log_likelihood, seconds),
-            }
-        )
-    )
+    scores = figures(problem, draws[0], mean_test, log_test, log_likelihood, run["sample_cpu_s"])
+    print(json.dumps({"peer": "index_nutpie", **run, **scores}))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ NUTS samples on. ESS is the least over omega, the latent mean at 100 test rows a
 likelihood.
 """
 
-import argparse
 import json
 import sys
 import time
@@ -29,9 +28,17 @@ import scipy.sparse
 from scipy.special import gammaln, ndtri
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from index_nutpie import CHAINS, SEGMENTS, figures, link_basis, shrunk_normal, spline, tangent_chart
-from outcome_problems import KINDS, OutcomeProblem, outcome_problem
-from problems import INDEX_SIZES
+from index_nutpie import (
+    SEGMENTS,
+    figures,
+    link_basis,
+    parser_for,
+    sample,
+    shrunk_normal,
+    spline,
+    tangent_chart,
+)
+from outcome_problems import OutcomeProblem, outcome_problem
 
 FAR = 100.0  # an open end of an interval; infinity would make gradients NaN
 NUISANCE_SD = 2.0
@@ -185,53 +192,23 @@ def predict(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("kind", choices=KINDS)
-    parser.add_argument("seed", type=int)
-    parser.add_argument("--size", choices=INDEX_SIZES, default="district")
-    parser.add_argument("--tune", type=int, default=500)
-    parser.add_argument("--draws", type=int, default=2000)
-    parser.add_argument("--adaptation", choices=["diag", "low_rank"], default="diag")
-    parser.add_argument("--target-accept", type=float, default=0.8)
+    parser = parser_for(__doc__)
+    parser.add_argument("--size", default="district")
     args = parser.parse_args()
-    problem = outcome_problem(args.kind, args.size, args.seed)
+    problem = outcome_problem(args.problem, args.size, args.seed)
     X, X_test = problem.X - problem.X.mean(0), problem.X_test - problem.X.mean(0)
 
     start = time.process_time()
     model = build_model(problem, X)
     names = [variable.name for variable in model.deterministics]
     compiled = nutpie.compile_pymc_model(model, var_names=names)
-    ready = time.process_time()
-    trace = nutpie.sample(
-        compiled,
-        draws=args.draws,
-        tune=args.tune,
-        chains=CHAINS,
-        cores=1,
-        seed=args.seed + 1,
-        adaptation=args.adaptation,
-        target_accept=args.target_accept,
-        progress_bar=False,
-    )
-    seconds = time.process_time() - ready
+    trace, run = sample(compiled, args, start)
 
     draws = [np.concatenate(trace.posterior[name].values) for name in names]
     mean_test, log_test = predict(problem, draws, X_test, problem.y_test, problem.group_test)
     log_likelihood = predict(problem, draws, X, problem.y, problem.group)[1].sum(1)
-    steps = trace.sample_stats["n_steps"].values
-    gradients = steps.sum() + trace.warmup_sample_stats["n_steps"].values.sum()
-    result = {
-        "peer": "outcome_nutpie",
-        **vars(args),
-        "chains": CHAINS,
-        "compile_cpu_s": round(ready - start, 2),
-        "sample_cpu_s": round(seconds, 2),
-        "divergences": int(trace.sample_stats["diverging"].values.sum()),
-        "steps_per_draw": round(float(steps.mean()), 1),
-        "us_per_gradient": round(1e6 * seconds / gradients, 1),
-        **figures(problem, draws[0], mean_test, log_test, log_likelihood, seconds),
-    }
-    print(json.dumps(result))
+    scores = figures(problem, draws[0], mean_test, log_test, log_likelihood, run["sample_cpu_s"])
+    print(json.dumps({"peer": "outcome_nutpie", **run, **scores}))
 
 
 if __name__ == "__main__":

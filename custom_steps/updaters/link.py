@@ -202,7 +202,9 @@ class Link(Term):
         if self._values.tuning:
             self.step.record(chance)
             self._stiffness += 0.02 * (min(stiffness + 1, 5 * self._stiffness) - self._stiffness)
-            self._leaps = min(max(self._trajectory / (self.step.scale * self._stiffness**0.5), 1), 12)
+            self._leaps = min(
+                max(self._trajectory / (self.step.scale * self._stiffness**0.5), 1), 12
+            )
         if self.varying:
             self.varying.restore()
 
