@@ -51,16 +51,16 @@ class Plan:
 
     def complete(self, sweeps: int | None = None) -> CompoundStep:
         """Give each remaining variable the fastest step that is exact for it."""
-        # A user's own intercept keeps its step, and also trades levels with our terms.
-        intercepts = [rv for rv in self.model.free_RVs if rv.ndim == 0 and made_by(rv, pm.Normal)]
+        # A user's own intercept or slopes keep their step, and also move with our terms.
+        linear = [rv for rv in self.model.free_RVs if made_by(rv, pm.Normal) and not is_ours(rv)]
         # Whatever else moves a term's coefficients, its other variables need them integrated out.
         coefficients = [rv for rv in self.model.free_RVs if made_by(rv, Coefficients)]
         coefficients += [rv for rvs in spline_variables(self.model) for rv in rvs[1:]]
         for observed in likelihoods(self.model):
             before = self.left
-            offered = list(dict.fromkeys(before + intercepts + coefficients)) if before else []
+            offered = list(dict.fromkeys(before + linear + coefficients)) if before else []
             self.add(CollapsedGibbs, offered, observed=observed, sweeps=sweeps)
-            self.left = [rv for rv in before if rv in self.left or rv in intercepts]
+            self.left = [rv for rv in before if rv in self.left or rv in linear]
 
         # Single-site steps are all that indicators and labels have; NUTS moves the rest jointly.
         smooth = [

@@ -10,6 +10,7 @@ import numpy as np
 from bnpreg.custom_steps.updaters.conditional import Conditional
 
 WATCHED_ROWS = 60
+FEW = 20
 TARGET = 1.8  # the autocorrelation time, in draws, to settle for
 OVERHEAD, ROW_OVERHEAD = 1.15e5, 100  # rough nanoseconds that a draw costs beside its sweeps
 BUDGET = 5e7  # rough nanoseconds, which further sweeps in a draw must not exceed
@@ -27,7 +28,7 @@ def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
 class Pace:
     def __init__(self, conditional: Conditional, tune: int, sweeps: int | None) -> None:
         self._conditional, self._work = conditional, conditional.work
-        self.sweeps = sweeps or self._bounded(1)
+        self.sweeps, self._wanted = sweeps or self._bounded(1), 1.0
         # The first window is burn-in. Each later one corrects the number of sweeps.
         self._ends = [] if sweeps or tune < 50 else [tune * part // 20 for part in (3, 7, 12, 20)]
         self._rows = slice(None, None, max(1, len(self._work.weight) // WATCHED_ROWS))
@@ -37,7 +38,7 @@ class Pace:
         cost = self._conditional.cost() + 25_000
         least = 1.6 * (OVERHEAD + ROW_OVERHEAD * len(self._work.weight)) / cost
         budget = BUDGET * max(len(self._work.noise) - 1, 1)  # Many responses earn a longer wait.
-        return max(1, round(min(max(sweeps, least), budget / cost)))
+        return max(1, round(min(max(sweeps, least, self._conditional.least_sweeps), budget / cost)))
 
     def record(self) -> None:
         if not self._ends:
@@ -54,8 +55,12 @@ class Pace:
     def _correct(self, watched: list[np.ndarray]) -> None:
         times = [autocorrelation_time(draws) for draws in watched if draws.size]
         # The slowest of many noisy estimates misleads, until the chain has shown that it is slow.
-        slowest = max((np.quantile(t, 0.98 if self._slow else 0.85) for t in times), default=0)
+        slowest = max(
+            (np.quantile(t, 0.98 if self._slow or len(t) < FEW else 0.85) for t in times), default=0
+        )
         slowest /= 1 + 4 / len(self._history) ** 0.5  # what chance alone would add
         if slowest > TARGET:
-            self.sweeps, self._slow = self._bounded(self.sweeps * slowest / (TARGET - 0.3)), True
-            self._history = []
+            self._wanted, self._slow = self.sweeps * slowest / (TARGET - 0.3), True
+        # Tuning changes the costs too.
+        if (sweeps := self._bounded(self._wanted)) != self.sweeps:
+            self.sweeps, self._history = sweeps, []

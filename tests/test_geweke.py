@@ -190,7 +190,7 @@ def miscounted_rows(monkeypatch):
 
 def uncorrected_stand_in(monkeypatch):
     always(monkeypatch, careful=False)
-    monkeypatch.setattr(StandIn, "test", lambda self, terms, propose: propose() or 1.0)
+    monkeypatch.setattr(StandIn, "test", lambda self, terms, propose, *_: (propose(), 1.0)[1])
     return index(outcome="poisson")
 
 

@@ -48,6 +48,19 @@ def linear_term_offset_and_intercept():
     return {"level": f"{FAST}, NUTS", "slope": "NUTS"}
 
 
+def slopes_under_a_poisson():
+    slope, beta = pm.Normal("slope", 0.1, 0.2), pm.Normal("beta", [0.1, -0.1], [0.2, 0.3])
+    mean = link() + slope * X[:, 2] + pm.math.dot(X[:, :2], beta)
+    pm.Poisson("y", pm.math.exp(mean), observed=observed(column="count"))
+    return dict.fromkeys(["slope", "beta"], f"{FAST}, NUTS")
+
+
+def slopes_that_are_not_linear_or_not_alone():
+    square, twice, plain = (pm.Normal(name, 0.2, 0.5) for name in ("square", "twice", "plain"))
+    normal(link() + square * square * X[:, 0] + twice * X[:, 1] + twice * X[:, 2] + plain * X[:, 2])
+    return {"square": "NUTS", "twice": "NUTS", "plain": f"{FAST}, NUTS"}
+
+
 def two_indexes():
     normal(link("g", X[:, :2]) + link("h", X[:, 1:]))
     return {}
@@ -95,7 +108,7 @@ def binomial():
 def dp_effects_in_a_regression():
     beta, sigma = pm.Normal("beta", 0, 0.5, shape=3), pm.LogNormal("sigma", -0.5, 0.3)
     pm.Normal("y", pm.Normal("level", 0, 1) + X @ beta + schools(), sigma, observed=observed())
-    return {"level": f"{FAST}, NUTS", "beta": "NUTS", "sigma": "NUTS"}
+    return {"level": f"{FAST}, NUTS", "beta": f"{FAST}, NUTS", "sigma": "NUTS"}
 
 
 def our_steps(model):
@@ -116,6 +129,8 @@ def assert_steps(model, exceptions):
     "build",
     [
         linear_term_offset_and_intercept,
+        slopes_under_a_poisson,
+        slopes_that_are_not_linear_or_not_alone,
         two_indexes,
         index_and_surface,
         own_hyperpriors,

@@ -47,7 +47,7 @@ def fitted(rows, centre, mean, sd=0.3):
     fit = stand_in.Fit(*np.zeros((12, ROWS)))
     fit.centre[:], fit.variance[:], fit.mean[:] = centre, sd**2, mean
     stand_in.refit(rows, fit, 0.0, True)
-    stand_in.offer(np.ones(4, np.uint64), fit, 0.0)
+    stand_in.offer(fit)
     return fit
 
 
@@ -79,6 +79,17 @@ def test_the_ratio_is_the_likelihoods_less_the_stand_ins(rng, rows, dense):
     assert stand_in.assess(rows, fit) == pytest.approx(expected)
     elsewhere = fitted(rows, centre, new)
     np.testing.assert_array_equal(elsewhere.response, fit.response)
+
+
+def test_a_tied_move_always_passes_under_a_normal_likelihood(rng):
+    (rows, _), (old, new) = FAMILIES["exact"], rng.normal(size=(2, ROWS))
+    fit = fitted(rows, 0 * old, old)
+    stand_in.tie(new_state(rng), rows, fit, 0.7)
+    before = stand_in.log_tie(fit)
+    fit.residual[:] = fit.latent - new
+    gain = stand_in.assess(rows, fit)[1]
+    assert abs(gain) > 1
+    assert gain + stand_in.log_tie(fit) - before == pytest.approx(0, abs=1e-8)
 
 
 @each_family

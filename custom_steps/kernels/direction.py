@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, combine, dot, exp
+from bnpreg.custom_steps.kernels.families import measure
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, normal
 from bnpreg.custom_steps.kernels.spline import Spline, evaluate, grid, locate, pieces
@@ -38,6 +39,16 @@ class Varying(NamedTuple):
     root: float
     location: Array
     precision: Array
+
+
+class Exact(NamedTuple):
+    """One of `families`, which replaces the Gaussian likelihood, with scratch for its rows."""
+
+    rows: Any
+    latent: Array  # the rows' means plus the residual
+    mean: Array
+    logs: Array
+    slopes: Array
 
 
 @kernel
@@ -109,6 +120,17 @@ def _log_likelihood(
     return total
 
 
+@leaf
+def _exact_log_likelihood(spline: Spline, exact: Exact, target: Array, slope: Array) -> float:
+    latent, mean, slopes, value = exact.latent, exact.mean, exact.slopes, spline.value
+    for i in range(len(mean)):
+        mean[i] = latent[i] - target[i] + value[i]
+    total = measure(exact.rows, mean, exact.logs, slopes)
+    for i in range(len(mean)):
+        slope[i] *= slopes[i]
+    return total
+
+
 class Conditional(NamedTuple):
     """The log density of omega on the sphere."""
 
@@ -143,6 +165,7 @@ def update_direction(
     moving: Any,
     residual: Array,
     weight: Array,
+    exact: Any,
     varying: Any,
     step: float,
     leaps: int,
@@ -182,7 +205,10 @@ def update_direction(
                 (cells, bounded), table = grid(spline.knots, len(slope)), pieces(spline)
             locate(spline.u, cells, bounded, spline.piece)
             evaluate(spline, table, slope)
-        fit = _log_likelihood(spline, varying, residual, weight, slope)
+        if exact is None:
+            fit = _log_likelihood(spline, varying, residual, weight, slope)
+        else:
+            fit = _exact_log_likelihood(spline, exact, residual, slope)
         energy = p * math.log(length) - fit - dot(index.pull, omega)
         if leap == 0:
             start = energy + dot(momentum, momentum) / 2

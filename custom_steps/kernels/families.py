@@ -17,12 +17,12 @@ NARROW = 1e-5  # sds; a narrower interval counts as an exact value
 HALF_LOG_2PI = math.log(2 * math.pi) / 2
 
 
-def _scaled_mills(t: Array) -> Array:
+def _scaled_mills(t: Any) -> Any:
     x = PIVOT * (1 + t) / (1 - t)
     return (x + PIVOT) * math.sqrt(math.pi / 2) * erfcx(x / math.sqrt(2))
 
 
-_SERIES = np.polynomial.chebyshev.chebinterpolate(_scaled_mills, DEGREE)
+_SERIES: Any = np.polynomial.chebyshev.chebinterpolate(_scaled_mills, DEGREE)
 MILLS = np.polynomial.chebyshev.cheb2poly(_SERIES)
 
 

@@ -63,21 +63,47 @@ def refit(rows: Any, fit: Fit, gain: float, anew: bool) -> None:
 
 
 @leaf
-def offer(state: Array, fit: Fit, tether: float) -> None:
-    """Make the stand-in the working likelihood, with `tether` times its precision added.
-
-    That precision belongs to an auxiliary draw around the present mean, which shortens any move.
-    """
+def offer(fit: Fit) -> None:
+    """Make the stand-in the working likelihood."""
     response, precision, mean = fit.response, fit.precision, fit.mean
-    latent, residual, weight, typical = fit.latent, fit.residual, fit.weight, 0.0
+    latent, residual, weight = fit.latent, fit.residual, fit.weight
     for i in range(len(mean)):
         latent[i], residual[i], weight[i] = response[i], response[i] - mean[i], precision[i]
+
+
+@leaf
+def tie(state: Array, rows: Any, fit: Fit, tether: float) -> None:
+    """Make the working response an auxiliary draw, uphill of the present mean.
+
+    Titsias and Papaspiliopoulos (2018), with the stand-in's precision for each row's curvature.
+    Where that is right, every move passes. The more precision `tether` adds, the shorter a move.
+    """
+    precision, mean, slopes = fit.precision, fit.mean, fit.slopes
+    latent, residual, weight, typical = fit.latent, fit.residual, fit.weight, 0.0
+    measure(rows, mean, fit.trial_error, slopes)
+    for i in range(len(mean)):
         typical += precision[i] / len(mean)
-    for i in range(len(mean) if tether > 0 else 0):
+    for i in range(len(mean)):
         added = tether * (precision[i] + typical / 100)
-        weight[i] += added
-        residual[i] = (precision[i] * residual[i] + math.sqrt(added) * normal(state)) / weight[i]
+        weight[i] = precision[i] + added
+        residual[i] = (slopes[i] + math.sqrt(added) * normal(state)) / weight[i]
         latent[i] = mean[i] + residual[i]
+
+
+@leaf
+def log_tie(fit: Fit) -> float:
+    """The auxiliary draw's log density less the working likelihood, after `tie` or `assess`."""
+    precision, slopes, residual, weight, total = (
+        fit.precision,
+        fit.slopes,
+        fit.residual,
+        fit.weight,
+        0.0,
+    )
+    for i in range(len(weight)):
+        pull = weight[i] * residual[i]
+        total += pull * residual[i] - (pull - slopes[i]) ** 2 / (weight[i] - precision[i])
+    return total / 2
 
 
 @leaf

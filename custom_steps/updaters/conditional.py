@@ -13,7 +13,7 @@ from bnpreg.custom_steps.updaters.effects import DPEffects, NormalEffects
 from bnpreg.custom_steps.updaters.intervals import LatentIntervals
 from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
 from bnpreg.custom_steps.updaters.link import Link
-from bnpreg.custom_steps.updaters.offsets import Intercept, Offset
+from bnpreg.custom_steps.updaters.offsets import Intercept, Offset, Slopes, slopes_of
 from bnpreg.custom_steps.updaters.pymc_likelihoods import WORKING, linear_predictor
 from bnpreg.custom_steps.updaters.surface import Surface
 from bnpreg.custom_steps.updaters.working import Likelihood, Move, Term, Working
@@ -27,7 +27,7 @@ from bnpreg.models.thin_plate import ThinPlate
 
 LIKELIHOODS = WORKING | dict.fromkeys((CensoredRV, OrdinalRV, CountRV), LatentIntervals)
 LIKELIHOODS[ContinuousRV] = LatentNormal
-ORDER = (Surface, Link, NormalEffects, DPEffects, Intercept, Offset)
+ORDER = (Surface, Link, NormalEffects, DPEffects, Intercept, Slopes, Offset)
 
 
 def mean_of(graph: Graph, rv: Variable) -> Variable | None:
@@ -53,6 +53,14 @@ def _kind(values: Values, term: Variable, alone: bool, responses: int) -> type[T
     scalar = source(term).ndim == 0 and responses == 1
     if alone and scalar and source(term) in values.allowed and values.graph.plain(term, pm.Normal):
         return Intercept
+    if (
+        alone
+        and responses == 1
+        and term.ndim == 1
+        and term not in values.graph.free
+        and slopes_of(values, term) is not None
+    ):
+        return Slopes
     return Offset
 
 
@@ -69,11 +77,14 @@ class Conditional:
         for term in self.terms:
             if isinstance(term, Link) and not term.free_direction:
                 term.own_direction(None)
+            if isinstance(term, Slopes):
+                term.partner = next((t for t in self.terms if t.level(0)), term.partner)
         self._active = [term for term in self.terms if term.moves]
         self._moves = [
             (term, self._in_view(term, move)) for term in self._active for move in term.moves
         ]
         self.uses_blas = any(part.uses_blas for part in (self.likelihood, *self.terms))
+        self.least_sweeps = max(term.least_sweeps for term in self.terms)
         self._mean, self._checked = np.zeros(self.work.residual.shape), False
 
     def cost(self) -> float:

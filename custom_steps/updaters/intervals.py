@@ -12,7 +12,7 @@ from bnpreg.custom_steps.kernels.families import Intervals
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
 from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
 from bnpreg.custom_steps.updaters.link import Link
-from bnpreg.custom_steps.updaters.stand_in import StandIn
+from bnpreg.custom_steps.updaters.stand_in import BURN_IN, StandIn
 from bnpreg.custom_steps.updaters.surface import Surface
 from bnpreg.custom_steps.updaters.working import Move, Term
 from bnpreg.custom_steps.values import Values
@@ -31,7 +31,7 @@ class LatentIntervals(LatentNormal):
             self._limits = values.array(limits)
         self._bounds, self._cut = np.zeros((2, len(self.y))), np.empty(0)
         closed = made_by(rv, CountRV) or (not made_by(rv, CensoredRV) and self._ends().size > 1)
-        self._family = Intervals(*np.zeros((3, len(self.y))), closed)
+        self._family = Intervals._make([*np.zeros((3, len(self.y))), closed])
         self._stand_in: StandIn | None = None
         self._drawn, self._sweeps = False, 0
 
@@ -68,10 +68,10 @@ class LatentIntervals(LatentNormal):
 
     def update(self, first: bool) -> None:
         self._sweeps += 1
-        summed = self.summed and not (self._alternates and self._sweeps % 2)
-        noise = self._noisy and (
-            first or not summed or (self._sweeps % 2 == 0 and bool(self.mixture))
-        )
+        early = self.values.tuning and self._sweeps <= BURN_IN
+        summed = self.summed and not early and not (self._alternates and self._sweeps % 2)
+        due = first or not summed or (self._sweeps % 2 == 0 and bool(self.mixture))
+        noise = self._noisy and due
         if noise or not summed:
             self._draw_latents()
             super().update(first)
@@ -116,10 +116,8 @@ class LatentIntervals(LatentNormal):
         np.sqrt(rows.weight, out=family.root)
         mean = work.latent[0] - rows.residual - shift
         if self._stand_in is None:
-            self._stand_in, changed = (
-                StandIn(self.values, work, family, mean, 0.3 / family.root),
-                True,
-            )
+            self._stand_in = StandIn(self.values, work, family, mean, 0.3 / family.root)
+            changed = True
         self._stand_in.fit.mean[:], work.corrected = mean, True
         self._stand_in.scale = len(mean) / family.root.sum()
         self._stand_in.open(changed)

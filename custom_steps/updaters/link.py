@@ -1,5 +1,6 @@
 """Updaters for a spline and for the direction of its index."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from bnpreg.models.pilot import pilot_direction, whitener
 from bnpreg.models.spline import Index, Percentiles
 
 TRAJECTORY = 2.2  # in posterior sds: past a quarter of an oscillation, so draws are antithetic
+STRETCH = 5.0  # at most, of a trajectory: outcomes that are all alike leave soft directions
 MOST_GLIDES = 30  # leaps in a trajectory of the coefficients
 WINDOW = 36  # the least number of indicators updated in a sweep
 START_ANGLE = 0.25  # radians between a chain's start and its pilot fit
@@ -44,7 +46,7 @@ class Link(Term):
         self._values, self.argument, self.varying = values, source(u), None
         u, self.index, self.moving = source(u), None, None
         self._term, self._alone, self.training = term, alone, None
-        self.free_direction = False
+        self.free_direction, self._exact = False, dict[str, Callable]()
         if _on_data(u):
             A = whitener(values.constant(u.owner.inputs[3]))
             omega = values.array(u.owner.inputs[1])
@@ -76,7 +78,6 @@ class Link(Term):
             )
         self.prior = self._own_spline() if alone else None
         if self.prior:
-            self._glide: Any = None
             self._glide_step = Tuned(values, 0.5, 0.75, largest=1.0)
             self._update_spline = bind(
                 spline.update_spline,
@@ -128,16 +129,7 @@ class Link(Term):
         self._trajectory = TRAJECTORY + 1 / (1 + rows / 1000)
         self._leaps, self._stiffness = 3.0, float(rows + p)
         if p > 1:
-            self._update_direction = bind(
-                direction.update_direction,
-                values.state,
-                self.index,
-                self.spline,
-                self.moving,
-                self.work.residual[0],
-                self.work.weight,
-                then=(varying and varying.arguments(), 0.1, 1),
-            )
+            self._update_direction = self._bind_direction(None)
             self.moves.append(self._move_direction)
 
     def cost(self) -> float:
@@ -178,27 +170,45 @@ class Link(Term):
         self._update_spline(self.work.thorough, backward)
 
     def move_carefully(self, stand_in: Any) -> None:
-        for move in self.mean_moves():
-            stand_in.run(self, move)
-        if not self.prior:
-            return
-        if self._glide is None:
-            arguments = self._values.state, self.spline, self.prior, stand_in.rows, stand_in.fit
-            self._glide = bind(glide, *arguments, then=(0.1, 1))
-        step, (jitter, part) = self._glide_step.scale, self._values.rng.random(2)
-        leaps = int(min(TRAJECTORY / step, MOST_GLIDES) + part)
-        propose = partial(self._glide, step * (1.3 - 0.9 * jitter), leaps)
-        self._glide_step.record(stand_in.test([self], propose))
+        rng, fit = self._values.rng, stand_in.fit
+        if self.prior:
+            stand_in.run(self, self._move_spline)
+            if "glide" not in self._exact:
+                arguments = self._values.state, self.spline, self.prior, stand_in.rows, fit
+                self._exact["glide"] = bind(glide, *arguments, then=(0.1, 1))
+            step, length = self._glide_step.scale, TRAJECTORY * STRETCH ** rng.random()
+            leaps = int(min(length / step, MOST_GLIDES) + rng.random())
+            propose = partial(self._exact["glide"], step * rng.uniform(0.4, 1.3), leaps)
+            self._glide_step.record(stand_in.test([self], propose))
+        if self._move_direction in self.mean_moves():
+            if "direction" not in self._exact:
+                rows = direction.Exact(
+                    stand_in.rows, fit.latent, fit.trial, fit.trial_error, fit.slopes
+                )
+                self._exact["direction"] = self._bind_direction(rows)
+            self._turn(self._exact["direction"], STRETCH ** rng.random() ** 2)
+            stand_in.adopt()
 
     def mean_moves(self) -> list[Move]:
         """The moves that change nothing but the mean, as a stand-in for the likelihood assumes."""
         return self.moves[: bool(self.prior)] if self.varying else self.moves
 
-    def _move_direction(self, backward: bool) -> None:
-        varying, jitter = self.varying and self.varying.release(), self._values.rng.random()
-        chance, stiffness = self._update_direction(
-            varying, self.step.scale * (1.2 - 0.5 * jitter), int(self._leaps + jitter)
+    def _bind_direction(self, exact: direction.Exact | None) -> Callable:
+        rows = self.work.residual[0], self.work.weight, exact
+        arguments = self._values.state, self.index, self.spline, self.moving, *rows
+        return bind(
+            direction.update_direction,
+            *arguments,
+            then=(self.varying and self.varying.arguments(), 0.1, 1),
         )
+
+    def _move_direction(self, backward: bool) -> None:
+        self._turn(self._update_direction, 1.0)
+
+    def _turn(self, update: Callable, stretch: float) -> None:
+        varying, jitter = self.varying and self.varying.release(), self._values.rng.random()
+        step, leaps = self.step.scale * (1.2 - 0.5 * jitter), int(stretch * self._leaps + jitter)
+        chance, stiffness = update(varying, step, leaps)
         if self._values.tuning:
             self.step.record(chance)
             self._stiffness += 0.02 * (min(stiffness + 1, 5 * self._stiffness) - self._stiffness)

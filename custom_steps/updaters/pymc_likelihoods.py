@@ -11,7 +11,7 @@ from scipy.special import gammaln
 from bnpreg.custom_steps.graph import Graph, made_by, parameters, source
 from bnpreg.custom_steps.kernels.families import Logits, Rates, measure
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample
-from bnpreg.custom_steps.updaters.stand_in import StandIn
+from bnpreg.custom_steps.updaters.stand_in import BURN_IN, StandIn
 from bnpreg.custom_steps.updaters.working import Likelihood, Move, Term
 from bnpreg.custom_steps.values import Values
 from bnpreg.models.regression import LARGEST_LOG_RATE
@@ -87,7 +87,7 @@ class Logistic(Likelihood):
     def __init__(self, values: Values, rv: Variable) -> None:
         super().__init__(values, rv)
         self.mean, self.counts = linear_predictor(values.graph, rv), self.y.astype(float)
-        self.stand_in = StandIn(values, self.work, *self.family())
+        self.stand_in = StandIn(values, self.work, *self.family(), burn_in=BURN_IN)
 
     def family(self) -> tuple[Any, np.ndarray, np.ndarray]:
         """The rows' likelihood, and a first guess at each one's mean with its sd."""

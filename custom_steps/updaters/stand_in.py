@@ -1,11 +1,11 @@
 """Moves under a likelihood that is not Gaussian: a normal stand-in proposes, Metropolis corrects.
 
 Tuning fits the stand-in where each row's mean has been. If it fits well, a whole sweep takes one
-test. If not, each move takes its own, tethered to the present state until enough pass, and
-terms turn to moves that suit the exact likelihood.
+test. If not, each move takes its own, and terms turn to moves that suit the exact likelihood.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,39 +13,58 @@ import numpy as np
 
 from bnpreg.custom_steps.base import Tuned
 from bnpreg.custom_steps.kernels.jit import bind
-from bnpreg.custom_steps.kernels.stand_in import Fit, assess, keep, offer, refit
+from bnpreg.custom_steps.kernels.stand_in import Fit, assess, keep, log_tie, offer, refit, tie
 from bnpreg.custom_steps.updaters.working import Move, Term, Working
 from bnpreg.custom_steps.values import Values
 
-ACCEPTANCE = 0.45
-SHORT_MOVES = 0.05  # the share that is tethered tightly, so that no state is a trap
+BURN_IN = 30  # sweeps; far from the posterior, a stand-in that follows the chain would stall it
+
+
+class Passes:
+    """The share of proposals that pass, as tuning has lately seen it."""
+
+    def __init__(self, values: Values) -> None:
+        self._values, self._count, self.share = values, 0, 0.7
+
+    def record(self, chance: float) -> None:
+        if self._values.tuning:
+            self._count += 1
+            self.share += (chance - self.share) * 2.5 / (2 + self._count)
 
 
 class StandIn:
-    def __init__(self, values: Values, work: Working, rows: Any, centre: Any, sd: Any) -> None:
-        self._values, self._random, self.rows, self._seen = values, values.rng.random, rows, 0
-        self.fit = fit = Fit(
-            *np.zeros((9, len(work.weight))), work.latent[0], work.residual[0], work.weight
+    def __init__(
+        self, values: Values, work: Working, rows: Any, centre: Any, sd: Any, burn_in: int = 0
+    ) -> None:
+        """The first `burn_in` sweeps of tuning go untested, on the stand-in around `centre`."""
+        self._values, self._random, self.rows = values, values.rng.random, rows
+        self._burn_in, self._sweeps, self._whole = burn_in, 0, Passes(values)
+        self._tuned: dict = defaultdict(lambda: (Passes(values), Tuned(values, 1.0, 0.5, 10.0)))
+        self.fit = fit = Fit._make(
+            [*np.zeros((9, len(work.weight))), work.latent[0], work.residual[0], work.weight]
         )
-        fit.centre[:], fit.variance[:] = centre, sd**2
-        self._refit = bind(refit, rows, fit, then=(0.0, True))
-        self._assess, self._keep = bind(assess, rows, fit), bind(keep, fit)
-        self._offer = bind(offer, values.state, fit, then=(0.0,))
-        self._reach: dict[tuple, Tuned] = {}
-        self._rejections, work.corrected = 0.3, True
-        self._tests = 0
+        fit.centre[:], fit.variance[:], work.corrected = centre, sd**2, True
         self.scale = 1.0  # of the mean, over which a row's likelihood changes its shape
+        self._refit, self._offer = bind(refit, rows, fit, then=(0.0, True)), bind(offer, fit)
+        self._assess, self._keep = bind(assess, rows, fit), bind(keep, fit)
+        self._tie = bind(tie, values.state, rows, fit, then=(1.0,))
+        self._log_tie = bind(log_tie, fit)
+
+    def _burning_in(self) -> bool:
+        return self._values.tuning and self._sweeps < self._burn_in
 
     def open(self, changed: bool) -> None:
         """Make the stand-in the working likelihood at `fit.mean`, anew if the rows have changed."""
-        tuning = self._values.tuning
-        self._seen += tuning
-        self._refit(3 / (3 + self._seen) * tuning, changed or tuning)
-        self._offer(0.0)
+        adapting, fit = self._values.tuning and not self._burning_in(), self.fit
+        self._refit(adapting * 3 / (4 + max(self._sweeps - self._burn_in, 0)), changed or adapting)
+        self._offer()
+        if self._burning_in():  # Added noise keeps a poor start from bending to a few heavy rows.
+            noise = np.mean(fit.residual**2) * 0.5 ** max(self._sweeps - BURN_IN / 2, 0)
+            fit.weight[:] = 1 / (1 / fit.weight + noise)
 
     def _careful(self) -> float:
         """The share of sweeps that test each move."""
-        return min(0.03 + (2.5 * self._rejections) ** 3, 1)
+        return min(0.03 + (2.5 * (1 - self._whole.share)) ** 3, 1)
 
     def cost(self) -> float:
         """Of a sweep's tests, in rough nanoseconds a row."""
@@ -54,50 +73,69 @@ class StandIn:
 
     def sweep(self, moves: Sequence[tuple[Term, Move]]) -> None:
         terms = list(dict.fromkeys(term for term, _ in moves))
-        # While tuning, enough sweeps must go whole to measure how often they pass.
-        if self._random() < min(self._careful(), 0.5 if self._values.tuning else 0.97):
-            for term in terms:
-                term.move_carefully(self)
-            return
 
         def all_moves() -> None:
             backward = self._random() < 0.5
             for _, move in moves[:: -1 if backward else 1]:
                 move(backward)
 
-        chance = self.test(terms, all_moves)
-        if self._values.tuning:
-            self._tests += 1
-            self._rejections += (1 - chance - self._rejections) * 4 / (3 + self._tests)
+        if self._burning_in():
+            all_moves()
+            self.adopt()
+        # While tuning, enough sweeps must go whole to measure how often they pass.
+        elif self._random() < min(self._careful(), 0.7 if self._values.tuning else 0.97):
+            for term in terms:
+                term.move_carefully(self)
+        else:
+            self._whole.record(self.test(terms, all_moves))
+        self._sweeps += self._values.tuning
 
-    def run(self, term: Term, move: Move) -> None:
-        key = term, getattr(move, "__name__", None)
-        if key not in self._reach:
-            self._reach[key] = Tuned(self._values, 1.0, ACCEPTANCE, largest=2.0)
-        reach, short = self._reach[key], self._random() < SHORT_MOVES
-        self._offer(1 / (min(reach.scale, 1) * (0.01 ** self._random() if short else 1)) - 1)
-        chance = self.test([term], lambda: move(self._random() < 0.5))
-        self._offer(0.0)
-        if not short:
-            reach.record(chance)
+    def adopt(self) -> None:
+        """Follow a move that needs no test."""
+        self._assess()
+        self._keep()
 
-    def test(self, terms: Sequence[Term], propose: Callable[[], float | None]) -> float:
+    def run(self, term: Term, move: Move, *others: Term) -> None:
+        """Make a move of `term`, which may change `others` too, and test it.
+
+        The worse the stand-in serves this move, the more often the true slopes guide it instead.
+        """
+        passes, reach = self._tuned[term, getattr(move, "__name__", None)]
+        terms, backward = [term, *others], self._random() < 0.5
+        if self._random() < min(max(passes.share, 0.1), 0.8):
+            passes.record(self.test(terms, lambda: move(backward)))
+            return
+
+        def propose() -> float:
+            self._tie(np.exp(self._values.rng.standard_normal()) / reach.scale)
+            before = self._log_tie()
+            move(backward)
+            return -before
+
+        reach.record(self.test(terms, propose, self._log_tie))
+
+    def test(
+        self,
+        terms: Sequence[Term],
+        propose: Callable[[], float | None],
+        after: Callable[[], float] = float,
+    ) -> float:
         """Undo a proposal unless Metropolis accepts, and return the chance that it would.
 
-        A proposal that is not reversible under the working likelihood returns its own log ratio,
-        less the likelihood's part.
+        A proposal that is not reversible under the stand-in returns its own log ratio, less the
+        likelihood's part, and less what `after` gives once the rows are measured.
         """
         arrays = [array for _, array, _ in self._values.owned.values()]
         saved = [array.copy() for array in arrays]
-        own, ratio = propose(), self._assess()
-        ratio = ratio[0] if own is None else own + ratio[1]
+        own, (error, gain) = propose(), self._assess()
+        ratio = error if own is None else own + gain + after()
         chance = math.exp(min(ratio, 0)) if math.isfinite(ratio) else 0.0
         if self._random() < chance:
             self._keep()
-            return chance
-        for array, old in zip(arrays, saved, strict=True):
-            array[...] = old
-        for term in terms:
-            term.evaluate()
-        self._offer(0.0)
+        else:
+            for array, old in zip(arrays, saved, strict=True):
+                array[...] = old
+            for term in terms:
+                term.evaluate()
+        self._offer()
         return chance

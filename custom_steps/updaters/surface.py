@@ -66,7 +66,7 @@ class Surface(Term):
         if self.owned:
             values.own(coefficients)
             self._moves = SurfaceMoves(self)
-            self.moves = [self._move]
+            self.moves, self.least_sweeps = [self._move], 3 if self.free_sets else 1
 
     def cost(self) -> float:
         return self._moves.cost()
@@ -188,10 +188,7 @@ class Surface(Term):
                 swap_knots(self.values.state, knots, self.B[self.first :][own], included)
 
     def watch(self, rows: slice) -> list[np.ndarray]:
-        # Slow lengths and shrinkages leave a trace in the fit that is too faint for tuning to see.
-        hypers = np.concatenate([self.length_hypers, *self.hypers])
-        fitted = self.value[:, rows] - self.value.mean(1, keepdims=True)
-        return [fitted.ravel(), np.log(hypers[hypers[:, FREE] > 0, VALUE])]
+        return [(self.value[:, rows] - self.value.mean(1, keepdims=True)).ravel()]
 
     def level(self, response: int) -> tuple[float, float] | None:
         if not self.owned:

@@ -29,6 +29,7 @@ class Term:
     value: np.ndarray
     response: Any = 0  # which rows of the working arrays it adds to
     uses_blas = False
+    least_sweeps = 1  # in a draw, for a term whose slow changes are too faint for tuning to see
 
     def __init__(self, work: Working) -> None:
         self.work = work
@@ -78,7 +79,7 @@ class Likelihood:
         self.values, self.rv = values, rv
         self._observed = values.model.rvs_to_values[rv]
         self.y = values.constant(self._observed)
-        self._read: np.ndarray | None = None
+        self.new_data = self._entered = False
         self.work = Working(1 if self.y.ndim == 1 else self.y.shape[1], len(self.y))
 
     def cost(self) -> float:
@@ -90,8 +91,10 @@ class Likelihood:
 
     def enter(self, mean: np.ndarray) -> None:
         """Read the outcome, and set the residual around this mean."""
-        self._read, before = self.values.constant(self._observed), self._read
-        self.y, self.new_data = self._read, self._read is not before
+        y = self.values.constant(self._observed)
+        self.new_data = not (self._entered and y.shape == self.y.shape and (y == self.y).all())
+        if self.new_data:
+            self.y, self._entered = y.copy(), True
         if self.y.T.size != mean.size:
             raise ValueError(f"{self.rv.name} changed its number of rows; create the step again.")
         self.work.latent[:] = self.y.T
