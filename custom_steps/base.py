@@ -70,7 +70,7 @@ class Step(BlockedStep):
         self._allowed = get_value_vars_from_user_vars(chosen, self.model)
         self._point = initial_point or self.model.initial_point()
         self._compiled = {} if compiled is None else compiled
-        self.rng, self.tune, self._fresh = get_random_generator(rng), True, False
+        self.rng, self.tune, self._fresh = get_random_generator(rng), False, False
         self._lengths = 0, 0
         self._build()
         self.vars = [self.model.rvs_to_values[rv] for rv in self.values.owned]
@@ -78,6 +78,7 @@ class Step(BlockedStep):
             # Compile the kernels now, or every forked chain would, and then forget the trial.
             self.step(self._point)
             self._build()
+        self.tune = True
 
     @classmethod
     def candidates(cls, model: pm.Model) -> list[Variable]:

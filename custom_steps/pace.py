@@ -10,7 +10,8 @@ import numpy as np
 from bnpreg.custom_steps.updaters.conditional import Conditional
 
 WATCHED_ROWS = 60
-FEW = 20
+FEW = 20  # quantities, among which the slowest is no accident
+SMALL = 2_500  # rows, up to which weak data mix slowly and sweeps are cheap
 TARGET = 1.8  # the autocorrelation time, in draws, to settle for
 OVERHEAD, ROW_OVERHEAD = 1.15e5, 100  # rough nanoseconds that a draw costs beside its sweeps
 BUDGET = 5e7  # rough nanoseconds, which further sweeps in a draw must not exceed
@@ -28,6 +29,8 @@ def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
 class Pace:
     def __init__(self, conditional: Conditional, tune: int, sweeps: int | None) -> None:
         self._conditional, self._work = conditional, conditional.work
+        small = len(self._work.weight) <= SMALL
+        self._fewest = max(2 + 2 * small, *(term.least_sweeps for term in conditional.terms))
         self.sweeps, self._wanted = sweeps or self._bounded(1), 1.0
         # The first window is burn-in. Each later one corrects the number of sweeps.
         self._ends = [] if sweeps or tune < 50 else [tune * part // 20 for part in (3, 7, 12, 20)]
@@ -38,7 +41,7 @@ class Pace:
         cost = self._conditional.cost() + 25_000
         least = 1.6 * (OVERHEAD + ROW_OVERHEAD * len(self._work.weight)) / cost
         budget = BUDGET * max(len(self._work.noise) - 1, 1)  # Many responses earn a longer wait.
-        return max(1, round(min(max(sweeps, least, self._conditional.least_sweeps), budget / cost)))
+        return max(1, round(min(max(sweeps, least, self._fewest), budget / cost)))
 
     def record(self) -> None:
         if not self._ends:

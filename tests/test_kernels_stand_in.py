@@ -44,8 +44,8 @@ def rng():
 
 
 def fitted(rows, centre, mean, sd=0.3):
-    fit = stand_in.Fit(*np.zeros((12, ROWS)))
-    fit.centre[:], fit.variance[:], fit.mean[:] = centre, sd**2, mean
+    fit = stand_in.Fit(*np.zeros((13, ROWS)))
+    fit.centre[:], fit.above[:], fit.below[:], fit.mean[:] = centre, sd, sd, mean
     stand_in.refit(rows, fit, 0.0, True)
     stand_in.offer(fit)
     return fit

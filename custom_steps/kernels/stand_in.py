@@ -3,8 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from bnpreg.custom_steps.kernels.families import measure
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.random import normal
@@ -13,8 +11,9 @@ from bnpreg.custom_steps.kernels.random import normal
 class Fit(NamedTuple):
     """Row i's stand-in is Normal(response, 1 / precision). It never depends on the present mean."""
 
-    centre: Array  # the mean and variance that tuning has seen of each row's mean
-    variance: Array
+    centre: Array  # where tuning has seen each row's mean, and its typical strays to either side
+    above: Array
+    below: Array
     response: Array
     precision: Array
     mean: Array
@@ -37,28 +36,28 @@ def _error(rows: Any, fit: Fit, mean: Array, error: Array) -> None:
 
 @kernel
 def refit(rows: Any, fit: Fit, gain: float, anew: bool) -> None:
-    """Move the centre towards the mean by `gain`. If `anew`, match the slopes one sd to each side."""
+    """Move the centre towards the mean by `gain`. If `anew`, match the slopes to either side."""
     if not anew:
         return _error(rows, fit, fit.mean, fit.error)
-    centre, variance, mean, trial = fit.centre, fit.variance, fit.mean, fit.trial
-    sd, above, below = np.empty(len(mean)), fit.error, fit.slopes
+    centre, above, below, mean, trial = fit.centre, fit.above, fit.below, fit.mean, fit.trial
     for i in range(len(mean) if gain else 0):
         gap = mean[i] - centre[i]
         centre[i] += gain * gap
-        variance[i] = (1 - gain) * (variance[i] + gain * gap * gap)
+        above[i] += gain * (gap - above[i]) if gap > 0 else 0.0
+        below[i] -= gain * (gap + below[i]) if gap < 0 else 0.0
+    high, low = fit.error, fit.slopes
     for i in range(len(mean)):
-        sd[i] = math.sqrt(variance[i]) + 1e-9 * abs(centre[i])
-        trial[i] = centre[i] + sd[i]
-    measure(rows, trial, fit.trial_error, above)
+        trial[i] = centre[i] + above[i]
+    measure(rows, trial, fit.trial_error, high)
     for i in range(len(mean)):
-        trial[i] = centre[i] - sd[i]
-    measure(rows, trial, fit.trial_error, below)
+        trial[i] = centre[i] - below[i]
+    measure(rows, trial, fit.trial_error, low)
     response, precision = fit.response, fit.precision
     for i in range(len(mean)):
-        slope, fall = (above[i] + below[i]) / 2, (below[i] - above[i]) / 2
+        width = above[i] + below[i] + 1e-9 * abs(centre[i])
         # The bounds keep the response near, where the likelihood is straight or flat.
-        precision[i] = max(fall, 1e-4 * abs(slope), 1e-9 / sd[i]) / sd[i]
-        response[i] = centre[i] + slope / precision[i]
+        precision[i] = max(low[i] - high[i], 1e-4 * abs(low[i]), 1e-9 / width) / width
+        response[i] = trial[i] + low[i] / precision[i]
     _error(rows, fit, mean, fit.error)
 
 

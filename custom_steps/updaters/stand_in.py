@@ -41,9 +41,10 @@ class StandIn:
         self._burn_in, self._sweeps, self._whole = burn_in, 0, Passes(values)
         self._tuned: dict = defaultdict(lambda: (Passes(values), Tuned(values, 1.0, 0.5, 10.0)))
         self.fit = fit = Fit._make(
-            [*np.zeros((9, len(work.weight))), work.latent[0], work.residual[0], work.weight]
+            [*np.zeros((10, len(work.weight))), work.latent[0], work.residual[0], work.weight]
         )
-        fit.centre[:], fit.variance[:], work.corrected = centre, sd**2, True
+        fit.centre[:], fit.above[:], fit.below[:], work.corrected = centre, sd, sd, True
+        self._begun = False
         self.scale = 1.0  # of the mean, over which a row's likelihood changes its shape
         self._refit, self._offer = bind(refit, rows, fit, then=(0.0, True)), bind(offer, fit)
         self._assess, self._keep = bind(assess, rows, fit), bind(keep, fit)
@@ -82,8 +83,11 @@ class StandIn:
         if self._burning_in():
             all_moves()
             self.adopt()
-        # While tuning, enough sweeps must go whole to measure how often they pass.
-        elif self._random() < min(self._careful(), 0.7 if self._values.tuning else 0.97):
+        # The first sweep compiles the careful moves, and tuning needs whole ones to measure.
+        elif not self._begun or self._random() < min(
+            self._careful(), 0.7 if self._values.tuning else 0.97
+        ):
+            self._begun = True
             for term in terms:
                 term.move_carefully(self)
         else:
