@@ -1,5 +1,6 @@
 """Bayesian nonparametric regression on PyMC."""
 
+from bnpreg.clusters import concentration_prior, dp_summary
 from bnpreg.cross_validation import CrossValidation, cross_validate, cross_validate_knots
 from bnpreg.custom_steps import (
     AdaptiveVonMisesFisher,
@@ -9,6 +10,7 @@ from bnpreg.custom_steps import (
     explain_steps,
     paper_steps,
 )
+from bnpreg.dependence import marginal_effects, partial_dependence, variable_importance
 from bnpreg.diagnostics import ConvergenceWarning, diagnose
 from bnpreg.leave_one_out import loo
 from bnpreg.models.distributions import InverseWishart, VonMisesFisher
@@ -41,13 +43,6 @@ from bnpreg.plots import (
 from bnpreg.prediction import lpds, predict
 from bnpreg.prediction_summary import predict_summary
 from bnpreg.storage import load, save
-from bnpreg.summaries import (
-    concentration_prior,
-    dp_summary,
-    marginal_effects,
-    partial_dependence,
-    variable_importance,
-)
 
 __all__ = [
     "AdaptiveVonMisesFisher",

@@ -56,7 +56,7 @@ class Evaluator:
         effects = [v for v in model.deterministics if v.name.endswith("_effect")] if data else []
         traced = [*effects, *model.free_RVs]
         used = set(ancestors(outputs, blockers=traced))
-        self.data = [v.name for v in data if v in used and "_prior_" not in v.name]
+        self.data = [v.name for v in data if v in used]
         self.variables = [v.name for v in traced if v in used]
         self._inputs = [
             model[name].type.clone(shape=[1 if b else None for b in model[name].broadcastable])()
@@ -90,6 +90,10 @@ class Evaluator:
             for result, value in zip(results, values, strict=True):
                 result[at] = value
         return results
+
+
+def row_data(model: Regression) -> list[Variable]:
+    return [v for v in model.data_vars if "row" in model.named_vars_to_dims.get(v.name, ())]
 
 
 def compiled(model: pm.Model, key: tuple, build: Callable[[], Evaluator]) -> Evaluator:
@@ -171,7 +175,7 @@ def chunks(
     evaluator = compiled(
         model,
         tuple(names),
-        lambda: Evaluator(model, [quantity(model, model["y"], n) for n in names], model.data_vars),
+        lambda: Evaluator(model, [quantity(model, model["y"], n) for n in names], row_data(model)),
     )
     seed, draws = int(rng.integers(2**62)), arrays_of(posterior)
     evaluator.seed(rng)

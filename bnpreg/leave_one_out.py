@@ -37,10 +37,15 @@ def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> 
     efficiency, rows = _relative_efficiency(posterior), np.arange(len(model.table))
     elpd, pareto_k, p = (xr.DataArray(np.empty(len(rows)), {"row": rows}, name="y") for _ in "123")
     for chunk, [values] in chunks(model, posterior, model.table, ["log_density"]):
-        log_likelihood = xr.DataArray(values, dims=("chain", "draw", "row"))
-        elpd[chunk], pareto_k[chunk], p[chunk] = log_likelihood.azstats.loo(
-            sample_dims=["chain", "draw"], r_eff=efficiency
-        )
+        # A row that every draw predicts alike needs no weights, and ArviZ would refuse it.
+        elpd[chunk], pareto_k[chunk], p[chunk] = values[0, 0], 0.0, 0.0
+        varied = np.ptp(values, axis=(0, 1)) > 1e-15
+        if varied.any():
+            at = rows[chunk][varied]
+            log_likelihood = xr.DataArray(values[..., varied], dims=("chain", "draw", "row"))
+            elpd[at], pareto_k[at], p[at] = log_likelihood.azstats.loo(
+                sample_dims=["chain", "draw"], r_eff=efficiency
+            )
 
     draws = posterior.sizes["chain"] * posterior.sizes["draw"]
     good_k = min(1 - 1 / np.log10(draws), 0.7)

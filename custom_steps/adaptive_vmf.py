@@ -46,7 +46,7 @@ class AdaptiveVonMisesFisher(Step):
             (conditional, term)
             for conditional in (Conditional(values, rv) for rv in likelihoods(self.model))
             for term in conditional.terms
-            if isinstance(term, Link) and term.free_direction
+            if isinstance(term, Link) and term.direction
         ]
         self.others = [rv for rv in self.model.free_RVs if rv in values.allowed - set(values.owned)]
         for rv in self.others:

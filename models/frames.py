@@ -46,7 +46,9 @@ class Frame:
             return (str(argument),)
         return tuple(map(str, argument))
 
-    def locate(self, names: Sequence[str], optional: Collection[str] = ()) -> dict[str, int]:
+    def locate(
+        self, names: Sequence[str], optional: Collection[str] = (), mend: str | None = None
+    ) -> dict[str, int]:
         """Return each name's position. A name may differ from its column's in case or spacing."""
         positions = {}
         for name in names:
@@ -67,7 +69,7 @@ class Frame:
             if found:
                 positions[name] = found[0]
             elif name not in optional:
-                raise ValueError(f"The table has no column {name!r}. {self._hint(name)}")
+                raise ValueError(f"The table has no column {name!r}. {self._hint(name, mend)}")
         return positions
 
     def column(self, position: int) -> pd.Series:
@@ -85,7 +87,7 @@ class Frame:
             empty[empty] = cells.isna().to_numpy() | cells.map(is_blank).to_numpy(dtype=bool)
         return empty
 
-    def _hint(self, name: str) -> str:
+    def _hint(self, name: str, mend: str | None) -> str:
         if name in [str(level) for level in self.index.names if level is not None]:
             return "It is in the index: pass data.reset_index()."
         if len(self.names) == 1 and any(mark in self.names[0] for mark in ";\t|,"):
@@ -96,7 +98,7 @@ class Frame:
             return f"Did you mean {' or '.join(map(repr, near))}?"
         if "Unnamed: 1" in self.names:  # what pandas calls the blank cell beside a title
             return f"Its header is {listing(self.names)}: if that is a title, read with skiprows=."
-        return f"Choose from its columns: {listing(self.names, limit=20)}."
+        return mend or f"Choose from its columns: {listing(self.names, limit=20)}."
 
 
 def _is_polars(data: Any, class_name: str) -> bool:

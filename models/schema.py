@@ -112,9 +112,10 @@ class Schema:
         groups = {group.name: group.levels for group in self.groups}
         names = [*self.responses, *(c.name for c in self.covariates), *groups]
         names += [self.exposure] if self.exposure is not None else []
+        mend = "The model uses it, so add it." + " A new label gives a new group." * bool(groups)
         columns = {
             name: read_column(name, frame.column(j), labels=name in categorical or name in groups)
-            for name, j in frame.locate(names, optional=self.responses).items()
+            for name, j in frame.locate(names, self.responses, mend).items()
         }
         rows = filled_rows(frame, list(columns.values()))
         if any(

@@ -98,3 +98,16 @@ def test_summary_never_holds_rows_by_draws(monkeypatch):
 def test_summary_refuses_a_percentage():
     with pytest.raises(ValueError, match="prob=90 must lie between 0 and 1"):
         bnp.predict_summary(*index_fit(), pupils(), prob=90)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_row_that_is_certain_in_every_draw_scores_zero():
+    x = np.linspace(-2, 2, 100)
+    table = pd.DataFrame({"x": x, "y": np.maximum(30 * x + np.sin(50 * x) / 10, 0)})
+    priors = {"link_slab": 1e-6}
+    model = bnp.single_index(
+        table, "y", ["x"], degree=1, censored=(0, None), noise="normal", priors=priors
+    )
+    result = bnp.loo(model, sample(model))
+    np.testing.assert_allclose(result.elpd_i[:10], 0, atol=1e-15)
+    assert (result.pareto_k[:10] == 0).all()

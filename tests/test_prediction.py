@@ -136,3 +136,9 @@ def test_a_rate_far_outside_the_data_is_the_one_that_counts_are_drawn_from(inter
     table = pd.DataFrame({"a": [1e3], "b": [1e3], "school": "p"})
     prediction = bnp.predict(model, idata, table, random_seed=0)
     np.testing.assert_allclose(prediction["predicted"], prediction["expected"], rtol=1e-5)
+
+
+def test_a_missing_column_is_to_be_added():
+    model, idata = index_fit()
+    with pytest.raises(ValueError, match=r"no column 'school'.*add it.*new group"):
+        bnp.predict(model, idata, model.table.drop(columns="school"))

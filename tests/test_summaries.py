@@ -10,16 +10,16 @@ from scipy.special import softmax
 from scipy.stats import norm
 
 import bnpreg as bnp
-from bnpreg.clusters import allocations
-from bnpreg.evaluation import posterior_of
-from bnpreg.models.dirichlet import log_weights
-from bnpreg.summaries import (
+from bnpreg import (
     concentration_prior,
     dp_summary,
     marginal_effects,
     partial_dependence,
     variable_importance,
 )
+from bnpreg.clusters import allocations
+from bnpreg.evaluation import posterior_of
+from bnpreg.models.dirichlet import log_weights
 
 X = ["up", "kind", "idle", "flag", "down"]
 SLOPES = {"up": 0.02, "idle": 0.0, "down": -3.0}

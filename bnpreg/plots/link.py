@@ -9,7 +9,15 @@ import xarray as xr
 from pytensor.graph.replace import graph_replace
 
 from bnpreg.custom_steps.graph import Graph
-from bnpreg.evaluation import Evaluator, arrays_of, builder_model, compiled, posterior_of, quantity
+from bnpreg.evaluation import (
+    Evaluator,
+    arrays_of,
+    builder_model,
+    compiled,
+    posterior_of,
+    quantity,
+    row_data,
+)
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.constants import shared
 from bnpreg.models.effects import Effects
@@ -54,7 +62,7 @@ class LinkEvaluator(Evaluator):
         _, knots, included, coefficients, _ = spline.inputs
         coefficients = included * coefficients * sign ** (spline.op.degree + 1)
         by_knot = [pt.where(sign > 0, v, v[::-1]) for v in (sign * knots, included, coefficients)]
-        super().__init__(model, [sign * u, centred, curve, *by_knot], model.data_vars)
+        super().__init__(model, [sign * u, centred, curve, *by_knot], row_data(model))
 
 
 def _link(

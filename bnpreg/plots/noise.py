@@ -9,7 +9,7 @@ import xarray as xr
 
 from bnpreg.clusters import allocations
 from bnpreg.custom_steps.graph import parameters, source
-from bnpreg.evaluation import Evaluator, arrays_of, builder_model, compiled, posterior_of
+from bnpreg.evaluation import Evaluator, arrays_of, builder_model, compiled, posterior_of, row_data
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.outcomes import Latent
@@ -36,7 +36,7 @@ def _evaluator(model: Regression) -> Evaluator:
     variance = pt.diag(z.variance) if z.variance.ndim == 2 else z.variance[None]
     atoms = z._replace(mean=pt.zeros(()), log_variance=pt.zeros(()), variance=variance).atoms()
     stretch = pt.exp(z.log_variance / 2)
-    return Evaluator(model, [mean, pt.atleast_1d(stretch), *atoms, z.sticks], model.data_vars)
+    return Evaluator(model, [mean, pt.atleast_1d(stretch), *atoms, z.sticks], row_data(model))
 
 
 def _noise(model: Regression, posterior: xr.Dataset, table: pd.DataFrame, response: int) -> Noise:

@@ -75,7 +75,7 @@ class Conditional:
         )
         self.likelihood.attach(self.terms)
         for term in self.terms:
-            if isinstance(term, Link) and not term.free_direction:
+            if isinstance(term, Link) and not term.direction:
                 term.own_direction(None)
             if isinstance(term, Slopes):
                 term.partner = next((t for t in self.terms if t.level(0)), term.partner)

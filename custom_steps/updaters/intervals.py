@@ -55,6 +55,8 @@ class LatentIntervals(LatentNormal):
         rows, work, ends = self.rows, self.work, self._ends()
         if self.new_data or not np.array_equal(ends, self._cut):
             self._bounds[:], self._cut = self.rv.owner.op.bounds(self.y, ends, np), ends.copy()
+        if not made_by(self.rv, CensoredRV):  # A huge count would round the mean away.
+            work.latent[:], work.residual[:] = mean, 0
         self._drawn, work.corrected = bool(self.mixture), False
         if self.mixture:
             latent.draw_mixture_latent(
@@ -78,7 +80,8 @@ class LatentIntervals(LatentNormal):
             self._update_cutpoints()
         self._drawn = False
         if summed and not self.work.corrected:
-            self._sum_out(noise or self.new_data)
+            # A fit to earlier noise would tie the kernel to the chain's past.
+            self._sum_out(self._noisy or self.new_data)
         elif summed and self._stand_in and self.values.tuning:
             self._stand_in.open(False)
 
@@ -125,7 +128,7 @@ class LatentIntervals(LatentNormal):
     def sweep(self, moves: list[tuple[Term, Move]]) -> None:
         if self.work.corrected and self._stand_in:
             self._stand_in.sweep(
-                [(t, m) for t, m in moves if not isinstance(t, Link) or m in t.mean_moves()]
+                [(term, move) for term, move in moves if move in term.mean_moves()]
             )
         else:
             super().sweep(moves)

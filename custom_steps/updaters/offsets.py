@@ -10,6 +10,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.scalar import Mul, Neg
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
+from scipy.linalg.lapack import dpotrf, dtrtrs
 
 from bnpreg.custom_steps.graph import made_by, parameters
 from bnpreg.custom_steps.updaters.working import Term, Working
@@ -100,11 +101,11 @@ class Slopes(Term):
         weighted, pull = X * self.work.weight, prior * (self._mean - self._slopes)
         if level:
             prior, pull = np.append(prior, level[0]), np.append(pull, level[1])
-        root = np.linalg.cholesky(weighted @ X.T + np.diag(prior))
-        white = np.linalg.solve(root, weighted @ residual + pull) + self._rng.standard_normal(
-            len(X)
-        )
-        change = np.linalg.solve(root.T, white)
+        root, singular = dpotrf(weighted @ X.T + np.diag(prior), lower=1)
+        if singular:  # Collinear columns among very precise rows are left to their own step.
+            return
+        white = dtrtrs(root, weighted @ residual + pull, lower=1)[0]
+        change = dtrtrs(root, white + self._rng.standard_normal(len(X)), lower=1, trans=1)[0]
         residual -= change @ X
         self._slopes += change[: len(self._slopes)]
         if level:

@@ -56,8 +56,9 @@ class StandIn:
 
     def open(self, changed: bool) -> None:
         """Make the stand-in the working likelihood at `fit.mean`, anew if the rows have changed."""
+        self._sweeps += self._values.tuning
         adapting, fit = self._values.tuning and not self._burning_in(), self.fit
-        self._refit(adapting * 3 / (4 + max(self._sweeps - self._burn_in, 0)), changed or adapting)
+        self._refit(adapting * 3 / (3 + max(self._sweeps - self._burn_in, 1)), changed or adapting)
         self._offer()
         if self._burning_in():  # Added noise keeps a poor start from bending to a few heavy rows.
             noise = np.mean(fit.residual**2) * 0.5 ** max(self._sweeps - BURN_IN / 2, 0)
@@ -92,7 +93,6 @@ class StandIn:
                 term.move_carefully(self)
         else:
             self._whole.record(self.test(terms, all_moves))
-        self._sweeps += self._values.tuning
 
     def adopt(self) -> None:
         """Follow a move that needs no test."""
@@ -106,6 +106,9 @@ class StandIn:
         """
         passes, reach = self._tuned[term, getattr(move, "__name__", None)]
         terms, backward = [term, *others], self._random() < 0.5
+        if self._burning_in():
+            move(backward)
+            return self.adopt()
         if self._random() < min(max(passes.share, 0.1), 0.8):
             passes.record(self.test(terms, lambda: move(backward)))
             return

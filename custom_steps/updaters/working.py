@@ -45,6 +45,10 @@ class Term:
     def start(self) -> None:
         """Give a new chain a start of its own, and keep the residual in step."""
 
+    def mean_moves(self) -> list[Move]:
+        """The moves that change nothing but the mean, as a stand-in for the likelihood assumes."""
+        return self.moves
+
     def move_carefully(self, stand_in: Any) -> None:
         """Make the moves under a likelihood that its normal stand-in fits poorly."""
         for move in self.moves:
