@@ -61,3 +61,9 @@ def pilot_direction(
     guesses = [v / np.linalg.norm(v) for v in (linear, *hessian.T[[0, -1]]) if v.any()]
     best = min((_refine(Z, y, v) for v in guesses), key=lambda fit: fit[0])[1]
     return best if best @ linear >= 0 else -best
+
+
+def pilot_sd(u: np.ndarray, y: np.ndarray) -> float:
+    """Roughly the posterior sd, in radians along any one axis, of the direction with index u."""
+    residual, slope = _fit_link(u, y)
+    return float(np.sqrt(np.mean(residual**2) / (slope @ slope + 1e-300)))

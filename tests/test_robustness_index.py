@@ -80,6 +80,15 @@ def test_awkward_covariates(kind):
     assert error(model, idata, truth) < 0.04
 
 
+def test_starts_do_not_trap_chains_among_a_few_distinct_rows():
+    """A link can pass through eight index values in any order, so each order is a mode."""
+    rng, weights = np.random.default_rng(1), np.array([1.0, -0.5, 0.8])
+    x = COVARIATES["zero-one"](rng)
+    truth = np.tanh((x - x.mean(0)) @ weights / np.std(x @ weights))
+    _, idata = fit(x, truth + rng.normal(0, 0.1, 300), chains=20)
+    assert np.all(alignment(idata, x, weights) > 0.95)
+
+
 def test_more_covariates_than_rows():
     rng = np.random.default_rng(2)
     factor = rng.normal(size=140)

@@ -11,14 +11,14 @@ from bnpreg.custom_steps.graph import parameters
 from bnpreg.custom_steps.kernels.direction import Exact, Index, update_direction
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.values import Values
-from bnpreg.models.pilot import pilot_direction
+from bnpreg.models.pilot import pilot_direction, pilot_sd
 
 if TYPE_CHECKING:
     from bnpreg.custom_steps.updaters.link import Link
 
 TRAJECTORY = 2.2  # in posterior sds: past a quarter of an oscillation, so draws are antithetic
 STRETCH = 5.0  # at most, of a trajectory: outcomes that are all alike leave soft directions
-START_ANGLE = 0.25  # radians between a chain's start and its pilot fit
+START_SDS, START_ANGLE = 4.0, 0.25  # a start's distance from the pilot fit: in sds, at most radians
 
 
 class Direction:
@@ -48,7 +48,11 @@ class Direction:
         index, rng = self._index, self._values.rng
         if index.omega @ self._mu > (1 - 1e-9) * np.linalg.norm(self._mu):
             v = pilot_direction(index.X.T, index.A, response, rng)
-            omega = index.A @ (v + START_ANGLE * rng.standard_normal(len(v)) / np.sqrt(len(v)))
+            # Further out, a link can bend to fit a few distinct or heavy rows, and trap the chain.
+            sd = min(
+                START_SDS * pilot_sd(index.A @ v @ index.X, response), START_ANGLE / len(v) ** 0.5
+            )
+            omega = index.A @ (v + sd * rng.standard_normal(len(v)))
             index.omega[:] = rng.choice([-1, 1]) * omega / np.linalg.norm(omega)
 
     def _bind(self, stand_in: Any) -> Callable:
