@@ -48,7 +48,8 @@ class Pace:
             return
         self._draws += 1
         self._history.append(
-            [values for term in self._conditional.terms for values in term.watch(self._rows)]
+            self._conditional.likelihood.watch()
+            + [values for term in self._conditional.terms for values in term.watch(self._rows)]
         )
         if self._draws == self._ends[0]:
             self._history = []

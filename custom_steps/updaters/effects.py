@@ -139,7 +139,7 @@ class DPEffects(_Effects):
         self.name, atoms = source(effect.owner.inputs[1]).name, values.array(effect.owner.inputs[1])
         self.prepare(values, term, atoms, labels, mixture and mixture.spread)
         # Given the groups' totals, a further round costs no pass over the rows.
-        self._rounds = int(np.clip(len(work.weight) // (600 + 12 * len(labels)) - 1, 0, 7))
+        self._rounds = int(np.clip(len(work.weight) // (300 + 8 * len(labels)) - 1, 0, 7))
         self._rationed = len(work.weight) < 600 + 12 * len(labels)
 
     def _round(self, curves: Curves | None) -> list[Callable]:

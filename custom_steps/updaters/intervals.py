@@ -19,6 +19,8 @@ from bnpreg.custom_steps.values import Values
 from bnpreg.models.noise import Cutpoints, cutpoints_from
 from bnpreg.models.outcomes import CensoredRV, CountRV
 
+MOST_ROUNDS = 3
+
 
 class LatentIntervals(LatentNormal):
     def __init__(self, values: Values, rv: Variable) -> None:
@@ -72,12 +74,14 @@ class LatentIntervals(LatentNormal):
         self._sweeps += 1
         early = self.values.tuning and self._sweeps <= BURN_IN
         summed = self.summed and not early and not (self._alternates and self._sweeps % 2)
-        due = first or not summed or (self._sweeps % 2 == 0 and bool(self.mixture))
-        noise = self._noisy and due
-        if noise or not summed:
+        rounds = int(not summed or (self._noisy and first))
+        if summed and self.mixture:  # A DP given latents is slow, and cheap beside careful moves.
+            rounds = 1 + int(self._stand_in.cost() / 250 if self._stand_in else 0)
+        for again in range(min(rounds, MOST_ROUNDS)):
             self._draw_latents()
-            super().update(first)
+            super().update(first and not again)
             self._update_cutpoints()
+            self._drawn = False
         self._drawn = False
         if summed and not self.work.corrected:
             # A fit to earlier noise would tie the kernel to the chain's past.
@@ -132,6 +136,9 @@ class LatentIntervals(LatentNormal):
             )
         else:
             super().sweep(moves)
+
+    def watch(self) -> list[np.ndarray]:
+        return [np.array(self._ends()[1:-1])] if self._free_gaps else []
 
     def balance(self, term: Term) -> None:
         if self.mixture and self.mixture.free_locations:

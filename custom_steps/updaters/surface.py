@@ -19,8 +19,8 @@ from bnpreg.custom_steps.values import Values
 from bnpreg.models.coefficients import Coefficients, prior_precision
 from bnpreg.models.thin_plate import GramPrecision
 
-ANNEALING_SWEEPS = 30, 300
-ANNEALING_BUDGET = 5e8  # rough nanoseconds
+ANNEALING_SWEEPS = 30, 1_000
+ANNEALING_BUDGET = 2e9  # rough nanoseconds
 
 
 class Surface(Term):
@@ -150,7 +150,9 @@ class Surface(Term):
         The shrinkages wait: a component that shrinks away early never finds its features.
         """
         work, full = self.work, self.work.weight.copy()
-        sweeps = int(np.clip(ANNEALING_BUDGET / (self.cost() * len(full)), *ANNEALING_SWEEPS))
+        # Among few rows the modes are shallow.
+        sweeps = min(ANNEALING_BUDGET / (self.cost() * len(full)), len(full) / 4)
+        sweeps = int(np.clip(sweeps, *ANNEALING_SWEEPS))
         coldest = min(4 * len(self.B) / len(full), 1)
         for heat in np.geomspace(coldest, 1, sweeps if self.free_sets else 1):
             misfit = np.mean(work.noise @ work.residual * work.residual * full)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 DISTANCE = 0.7  # that a knot's coordinate travels, in the covariates' sds
 TIME = 2.0  # the least length of a trajectory, in conditional sds
 HYPER_STEP = 1.5  # relative to the knots', among which the stiffest set the step
-DAMPING = 300.0  # mass that keeps the hyperparameters from flying off before the knots settle
+DAMPING = 1e7, 300.0  # mass that holds the shrinkages, and the lengths, until the knots settle
 MOST_LEAPS = 60
 BUDGET = 8e8  # rough nanoseconds a trajectory
 
@@ -36,6 +36,8 @@ class Hamiltonian:
         self._mass, self._seen = np.full(self._size, 10.0), 0
         # A common factor in the lengths trades against the shrinkages, so their mass is dense.
         self._dense = 10 * np.eye(sum(map(len, self._hypers.values())))
+        sizes = [len(rows) for rows in self._hypers.values()]
+        self._damping = np.diag(np.repeat([DAMPING[part < 0] for part in self._hypers], sizes))
 
     def _position(self) -> np.ndarray:
         logs = [np.log(rows[:, VALUE]) for rows in self._hypers.values()]
@@ -87,7 +89,7 @@ class Hamiltonian:
         values, x, size = self._surface.values, self._position(), self._size
         prior, force = self._prior_and_force()
         leaps = int(self.leaps() * values.rng.uniform(0.6, 1)) + 1
-        mass = self._dense + DAMPING * annealing * np.eye(len(self._dense))
+        mass = self._dense + annealing * self._damping
         step = self._step.scale * values.rng.uniform(0.4, 1.3)
         steps, root = (
             step / np.sqrt(self._mass),

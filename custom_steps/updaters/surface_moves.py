@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 TRIES = 4
 FROM_PRIOR = 0.2
+FEW_DIMENSIONS = 5
 BUDGET = 1e8  # rough nanoseconds for single knots, in a sweep that also moves them jointly
 
 
@@ -58,6 +59,8 @@ class SurfaceMoves:
         self._gradient_cost = q * column + (300_000 + (q * d) ** 3 / 15) / rows
         if (free_lengths or free_surface) and not surface.moving_prior:
             self._joint = Hamiltonian(surface, self._gradient_cost * rows)
+        # In a few fixed dimensions, single knots do as well for their cost.
+        self._joint_share = 1.0 if free_lengths or dim > FEW_DIMENSIONS else 0.35
         each = TRIES * column + (20_000 + (q * d) ** 2 * d * 2) / rows
         self._turns = (
             max(int(BUDGET / (each * rows)), 4) if self._joint else len(self._free + self._fixed)
@@ -67,7 +70,7 @@ class SurfaceMoves:
     def cost(self) -> float:
         """Of a sweep, in rough nanoseconds a row."""
         return self._knot_cost + self._gradient_cost * (
-            2 + (self._joint.leaps() if self._joint else 0)
+            2 + (self._joint_share * self._joint.leaps() if self._joint else 0)
         )
 
     def run(self, evidence: float, backward: bool, annealing: bool = False) -> None:
@@ -112,7 +115,7 @@ class SurfaceMoves:
         return float(np.exp(min(ratio, 0))) if np.isfinite(ratio) else 0.0
 
     def _move_jointly(self, annealing: bool) -> None:
-        if self._joint:
+        if self._joint and self._rng.random() < self._joint_share:
             self._evidence = self._joint.run(
                 self._surface.factor() if self._evidence is None else self._evidence, annealing
             )

@@ -118,5 +118,9 @@ class Likelihood:
         for _, move in moves:
             move(False)
 
+    def watch(self) -> list[np.ndarray]:
+        """As for a term."""
+        return []
+
     def balance(self, term: Term) -> None:
         """Trade the noise's own mean, if it has one, against the term's constant."""
