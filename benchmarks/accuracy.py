@@ -40,7 +40,7 @@ def score(case: str) -> dict:
     if case == "pisa_censored":
         options = {"censored": (None, data.table[data.y].max())}
     model = builder(data.table, data.y, data.x, group=data.group, **options)
-    keywords = SHORT if builder is bnp.surface else {"chains": 1}
+    keywords = SHORT if name == "leverage" else {"chains": 2 if name == "concrete" else 1}
     result = bnp.cross_validate(model, cores=1, random_seed=1, progressbar=False, **keywords)
     error = np.asarray(result.expected).ravel() - model.spec.schema.response(model.table)
     figures = {
