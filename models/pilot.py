@@ -44,6 +44,19 @@ def _refine(Z: np.ndarray, y: np.ndarray, v: np.ndarray) -> tuple[float, np.ndar
     return best
 
 
+def _bends(Z: np.ndarray, y: np.ndarray, v: np.ndarray) -> bool:
+    """Whether a link of Z v beats a straight line by more than chance, over the distinct rows.
+
+    Repeated rows often share a group, and a link would bend to pass through the groups' effects.
+    """
+    Z, cell = np.unique(Z.round(9), axis=0, return_inverse=True)
+    y, X = np.bincount(cell, y) / np.bincount(cell), np.column_stack([np.ones(len(Z)), Z])
+    if (spare := len(y) - X.shape[1] - KNOTS) < KNOTS:
+        return False
+    straight, bent = y - X @ np.linalg.lstsq(X, y)[0], _fit_link(Z @ v, y)[0]
+    return straight @ straight > bent @ bent * len(y) ** (KNOTS / spare)
+
+
 def pilot_direction(
     centred: np.ndarray, A: np.ndarray, y: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
@@ -60,6 +73,8 @@ def pilot_direction(
     hessian = np.linalg.eigh(Z.T @ ((y - Z @ linear)[:, None] * Z))[1]
     guesses = [v / np.linalg.norm(v) for v in (linear, *hessian.T[[0, -1]]) if v.any()]
     best = min((_refine(Z, y, v) for v in guesses), key=lambda fit: fit[0])[1]
+    if linear.any() and not _bends(Z, y, best):
+        return guesses[0]
     return best if best @ linear >= 0 else -best
 
 

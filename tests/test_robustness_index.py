@@ -12,6 +12,7 @@ from fits import pupils
 
 import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
+from bnpreg.models.pilot import index_metric, pilot_direction, whitener
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
@@ -87,6 +88,17 @@ def test_starts_do_not_trap_chains_among_a_few_distinct_rows():
     truth = np.tanh((x - x.mean(0)) @ weights / np.std(x @ weights))
     _, idata = fit(x, truth + rng.normal(0, 0.1, 300), chains=20)
     assert np.all(alignment(idata, x, weights) > 0.95)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_pilot_does_not_bend_through_the_effects_of_repeated_rows(seed):
+    rng = np.random.default_rng(seed)
+    cells = np.column_stack([np.eye(3)[np.arange(40) % 3, 1:], rng.normal(size=40)])
+    y = np.repeat(cells @ [1.0, -1.0, -0.5] + rng.normal(size=40), 10) + rng.normal(0, 0.1, 400)
+    x = np.repeat(cells - cells.mean(0), 10, axis=0)
+    A = whitener(index_metric(x))
+    found = x @ A @ pilot_direction(x, A, y, rng)
+    assert np.corrcoef(found, x @ np.linalg.lstsq(x, y)[0])[0, 1] > 0.999
 
 
 def test_more_covariates_than_rows():
