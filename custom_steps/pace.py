@@ -13,7 +13,7 @@ WATCHED_ROWS = 60
 FEW = 20  # quantities, among which the slowest is no accident
 SMALL = 2_500  # rows, up to which weak data mix slowly and sweeps are cheap
 TARGET = 1.8  # the autocorrelation time, in draws, to settle for
-OVERHEAD, ROW_OVERHEAD = 1.15e5, 100  # rough nanoseconds that a draw costs beside its sweeps
+OVERHEAD, ROW_OVERHEAD = 1.15e5, 60  # rough nanoseconds that a draw costs beside its sweeps
 BUDGET = 5e7  # rough nanoseconds, which further sweeps in a draw must not exceed
 
 

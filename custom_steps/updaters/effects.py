@@ -63,7 +63,12 @@ class _Effects(Term):
 
     def _move(self, backward: bool) -> None:
         self._gather()
-        self._run(self._stages, self._rounds, backward)
+        # A sweep that needs a test costs more, so a DP's rounds weigh less in it.
+        self._run(
+            self._stages,
+            self._rounds + 2 * (self.work.corrected and len(self._stages) > 1),
+            backward,
+        )
 
     @cached_property
     def _curved(self) -> tuple[Curves, list[Callable]]:
@@ -139,7 +144,7 @@ class DPEffects(_Effects):
         self.name, atoms = source(effect.owner.inputs[1]).name, values.array(effect.owner.inputs[1])
         self.prepare(values, term, atoms, labels, mixture and mixture.spread)
         # Given the groups' totals, a further round costs no pass over the rows.
-        self._rounds = int(np.clip(len(work.weight) // (300 + 8 * len(labels)) - 1, 0, 7))
+        self._rounds = int(np.clip(len(work.weight) // (600 + 12 * len(labels)) - 1, 0, 7))
         self._rationed = len(work.weight) < 600 + 12 * len(labels)
 
     def _round(self, curves: Curves | None) -> list[Callable]:
