@@ -35,7 +35,7 @@ class LatentIntervals(LatentNormal):
         closed = made_by(rv, CountRV) or (not made_by(rv, CensoredRV) and self._ends().size > 1)
         self._family = Intervals._make([*np.zeros((3, len(self.y))), closed])
         self._stand_in: StandIn | None = None
-        self._drawn, self._sweeps = False, 0
+        self._drawn, self._due, self._sweeps = False, True, 0
 
     def cost(self) -> float:
         return super().cost() + 15 * self._noisy + (self._stand_in.cost() if self._stand_in else 15)
@@ -74,7 +74,8 @@ class LatentIntervals(LatentNormal):
         self._sweeps += 1
         early = self.values.tuning and self._sweeps <= BURN_IN
         summed = self.summed and not early and not (self._alternates and self._sweeps % 2)
-        rounds = int(not summed or (self._noisy and first))
+        self._due = first or not self._due
+        rounds = int(not summed or (self._noisy and self._due))
         if summed and self.mixture:  # A DP given latents is slow, and cheap beside careful moves.
             rounds = 1 + int(self._stand_in.cost() / 250 if self._stand_in else 0)
         for again in range(min(rounds, MOST_ROUNDS)):
