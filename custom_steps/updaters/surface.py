@@ -66,7 +66,10 @@ class Surface(Term):
         if self.owned:
             values.own(coefficients)
             self._moves = SurfaceMoves(self)
-            self.moves, self.least_sweeps = [self._move], 3 if self.free_sets else 1
+            self.moves, self.least_sweeps = (
+                [self._move],
+                3 if self.length_hypers[:, FREE].any() else 1,
+            )
 
     def cost(self) -> float:
         return self._moves.cost()
