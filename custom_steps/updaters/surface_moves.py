@@ -44,13 +44,9 @@ class SurfaceMoves:
             if surface.selects and not any(knots is free for free in surface.free_sets)
             for k in range(len(knots.positions))
         ]
-        # An additive knot has one coordinate, and mixes faster than a surface's.
-        widest = max((len(knots.z) for knots in surface.free_sets), default=1)
-        turns = self._free + self._fixed
-        self._shares = np.array([1.0 if len(knots.z) >= widest else 0.4 for knots, _ in turns])
         self._joint = None
-        if turns:
-            example = turns[0][0], 0, True, 0.0, self._trial
+        if self._free or self._fixed:
+            example = (self._free + self._fixed)[0][0], 0, True, 0.0, self._trial
             self._move_knot = bind(move_knot, values.state, surface.system, then=example)
         free_lengths = len(surface.lengths) * int(surface.length_hypers[:, FREE].any())
         free_surface = any(knots.first < surface.parts[1].stop for knots in surface.free_sets)
@@ -66,8 +62,10 @@ class SurfaceMoves:
         # In a few fixed dimensions, single knots do as well for their cost.
         self._joint_share = 1.0 if free_lengths or dim > FEW_DIMENSIONS else 0.35
         each = TRIES * column + (20_000 + (q * d) ** 2 * d * 2) / rows
-        self._turns = max(int(BUDGET / (each * rows)), 4) if self._joint else len(turns)
-        self._knot_cost = min(self._shares[: len(self._free)].sum(), self._turns) * each
+        self._turns = (
+            max(int(BUDGET / (each * rows)), 4) if self._joint else len(self._free + self._fixed)
+        )
+        self._knot_cost = min(len(self._free), self._turns) * each
 
     def cost(self) -> float:
         """Of a sweep, in rough nanoseconds a row."""
@@ -146,8 +144,7 @@ class SurfaceMoves:
             else np.where(surface.included, np.inf, -np.inf)
         )
         local = rng.random(len(turns)) > FROM_PRIOR
-        order = rng.permutation(len(turns))
-        for turn in order[rng.random(len(turns)) < self._shares[order]][: self._turns]:
+        for turn in rng.permutation(len(turns))[: self._turns]:
             (knots, k), free = turns[turn], turn < len(self._free)
             odds = float(log_odds[knots.first - surface.first + k])
             if surface.moving_prior:
