@@ -39,7 +39,7 @@ def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> 
     for chunk, [values] in chunks(model, posterior, model.table, ["log_density"]):
         # A row that every draw predicts alike needs no weights, and ArviZ would refuse it.
         elpd[chunk], pareto_k[chunk], p[chunk] = values[0, 0], 0.0, 0.0
-        varied = np.ptp(values, axis=(0, 1)) > 1e-15
+        varied = ~(np.ptp(values, axis=(0, 1)) <= 1e-15)  # A NaN must reach ArviZ, not pass as 0.
         if varied.any():
             at = rows[chunk][varied]
             log_likelihood = xr.DataArray(values[..., varied], dims=("chain", "draw", "row"))
