@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 from bnpreg.custom_steps.base import Stats, Step
 from bnpreg.custom_steps.graph import made_by, parameters, source
 from bnpreg.custom_steps.kernels import slice as hyper
-from bnpreg.custom_steps.updaters import marginal
+from bnpreg.custom_steps.kernels.collapsed import constant, solve
 from bnpreg.custom_steps.updaters.conditional import Conditional, likelihoods
 from bnpreg.custom_steps.updaters.covariance import Covariance, draw_inverse_wishart
 from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
@@ -72,8 +72,8 @@ class InverseWishartProposal(Step):
                 sigma[0, 0]
             )
         covariance.matrix[:], system.noise[:] = sigma, inside * np.linalg.inv(sigma)
-        logp = log_prior + surface.factor() + marginal.constant(system, surface.P)
-        B = marginal.solve(system)
+        logp = log_prior + surface.factor() + constant(system, surface.P)
+        B = solve(system, np.zeros(len(system.R)))
         residual = system.columns[q:] - (B.T * system.active) @ system.columns[:q]
         scatter = inside * (residual * system.weight) @ residual.T + surface.scatter(B)
         return logp, (nu + len(system.weight), scale + scatter)

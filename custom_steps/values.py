@@ -13,7 +13,7 @@ from pytensor.graph.basic import Constant, Variable
 
 from bnpreg.custom_steps.graph import Graph, made_by, parameters, source
 from bnpreg.custom_steps.kernels.random import new_state
-from bnpreg.custom_steps.kernels.slice import FREE, POWER, VALUE, log_prior
+from bnpreg.custom_steps.kernels.slice import FREE, POWER, VALUE
 from bnpreg.models.constants import INTERPRETED, is_random
 
 type Point = dict[str, np.ndarray]
@@ -179,12 +179,3 @@ class Values:
 def fixed(value: float) -> np.ndarray:
     """A hyperparameter that is not sampled."""
     return np.array([value, 0, 0, 0, 0, 0, 0.0])
-
-
-def prior_derivatives(hypers: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-    """The hyperparameters' joint log prior, and its slope and curvature in each one's log."""
-    x, (power, rate, inverse, log_square, square) = hypers[:, VALUE], hypers[:, POWER:].T
-    t = np.log(x)
-    slope = power - rate * x + inverse / x - 2 * log_square * t - 2 * square * x**2
-    curvature = rate * x + inverse / x + 2 * log_square + 4 * square * x**2
-    return log_prior.py_func(hypers.T, t, x).sum(), slope, curvature

@@ -13,7 +13,6 @@ from small_models import TWO, surface
 import bnpreg as bnp
 from bnpreg.custom_steps.kernels import collapsed, plate
 from bnpreg.custom_steps.kernels.arithmetic import BLOCK
-from bnpreg.custom_steps.updaters import marginal
 from bnpreg.custom_steps.updaters.surface_densities import knot_density, set_knot, shrinkage_density
 from bnpreg.models.coefficients import prior_precision
 
@@ -48,14 +47,14 @@ def test_plate_columns_and_their_derivatives(rng, axes, rows):
 @pytest.mark.parametrize(("a", "b"), [(0, 3), (1, 1), (4, 2), (5, 7), (9, 4)])
 def test_cross(rng, rows, a, b):
     new, old, w = rng.normal(size=(a, rows)), rng.normal(size=(b, rows)), rng.gamma(2, size=rows)
-    for other, symmetric in ((old, False), (new, True)):
+    for other, within in ((old, plate.APART), (new, 0), (np.vstack([old, new, old]), b)):
         dense = np.column_stack([new * w @ other.T, new**2 @ w])
-        np.testing.assert_allclose(plate.cross(new, other, w, symmetric), dense, atol=1e-10)
+        np.testing.assert_allclose(plate.cross(new, other, w, within), dense, atol=1e-10)
 
 
 def evidence(system, P, *prior):
-    marginal.set_gram(system)
-    return marginal.factor(system, P, *prior) + marginal.constant(system, P)
+    collapsed.set_gram(system, 0, len(system.gram))
+    return collapsed.factor(system, P, *prior) + collapsed.constant(system, P)
 
 
 @pytest.mark.skipif(not REFERENCE.exists(), reason="../shared/data is absent")
@@ -64,7 +63,7 @@ def test_the_marginal_likelihood_matches_the_authors_program(number):
     reference = json.loads(REFERENCE.read_text())
     case, z = reference["cases"][number], np.array(reference["x"]).T.copy()
     sigma, component = np.array(case["Sigma"]), np.repeat(np.arange(3), [3, 2, 2])
-    system = marginal.new_system(
+    system = collapsed.new_system(
         np.array(case["mu"]), component, np.ones(z.shape[1]), np.linalg.inv(sigma)
     )
     X = system.columns[:7]
@@ -80,7 +79,7 @@ def test_the_marginal_likelihood_matches_the_authors_program(number):
 def some_system(rng, d):
     """Unequal weights, a prior mean, a full P for the linear part and a knot switched off."""
     sigma, component = np.eye(d) + 0.4, np.repeat(np.arange(3), [2, 3, 2])
-    system = marginal.new_system(
+    system = collapsed.new_system(
         rng.normal(size=(7, d)), component, rng.gamma(3, size=14), np.linalg.inv(0.7 * sigma)
     )
     system.columns[1:], system.active[3] = rng.normal(size=(6 + d, 14)), 0
@@ -106,8 +105,8 @@ def dense_posterior(system, P):
 
 def assert_factor_is_exact(system, P):
     _, mean, covariance = dense_posterior(system, P)
-    np.testing.assert_allclose(marginal.solve(system).ravel(), mean, atol=1e-9)
-    root = np.array([marginal.solve(system, e).ravel() - mean for e in np.eye(len(mean))])
+    np.testing.assert_allclose(collapsed.solve(system, 0 * mean).ravel(), mean, atol=1e-9)
+    root = np.array([collapsed.solve(system, e).ravel() - mean for e in np.eye(len(mean))])
     np.testing.assert_allclose(root.T @ root, covariance, atol=1e-9)
 
 
@@ -116,7 +115,7 @@ def test_factor(rng, d):
     system, P, found = some_system(rng, d)
     logp, _, covariance = dense_posterior(system, P)
     assert found == pytest.approx(logp, abs=1e-9)
-    found = marginal.posterior_covariance(system).reshape(covariance.shape)
+    found = collapsed.posterior_covariance(system)[:, :-1]
     np.testing.assert_allclose(found, covariance, atol=1e-9)
     assert_factor_is_exact(system, P)
 
@@ -126,7 +125,7 @@ def test_columns_are_dropped_scored_and_appended_exactly(rng, d):
     system, P, _ = some_system(rng, d)
     for column, on in zip(rng.integers(2, 7, 12), rng.random(12) < 0.7, strict=True):
         new = rng.normal(size=(1, 14))
-        crosses = plate.cross(new, system.columns, system.weight, False)
+        crosses = plate.cross(new, system.columns, system.weight, plate.APART)
         collapsed.drop(system, column)
         present, absent = (
             collapsed.score(

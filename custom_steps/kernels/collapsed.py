@@ -1,4 +1,4 @@
-"""A multivariate regression with B integrated out, in which one column can be exchanged.
+"""A multivariate regression with B integrated out.
 
 The posterior precision of B is R'R. Its unknowns run column by column in `order`, with the
 responses innermost. R's last column is inv(R') times the precision-weighted posterior mean.
@@ -11,11 +11,9 @@ import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, cholesky, dot
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
-from bnpreg.custom_steps.kernels.plate import cross, plate_columns
-from bnpreg.custom_steps.kernels.random import accept, choose, normal, uniform
+from bnpreg.custom_steps.kernels.lapack import upper_factor
+from bnpreg.custom_steps.kernels.plate import cross
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample
-
-STEP, STEP_SPREAD = 0.5, 1.0
 
 
 class System(NamedTuple):
@@ -31,19 +29,37 @@ class System(NamedTuple):
     R: Array
 
 
-class Knots(NamedTuple):
-    """Knots that share their covariates `z`, each with a Normal(centre, root root') prior."""
+def new_system(mean: Array, component: Array, weight: Array, noise: Array) -> System:
+    q, d = mean.shape
+    return System(
+        columns=np.ones((q + d, len(weight))),
+        weight=weight,
+        gram=np.zeros((q + d, q + d)),
+        active=np.ones(q, np.int64),
+        noise=noise,
+        prior=np.zeros((3, d, d)),
+        component=component,
+        mean=mean,
+        order=np.arange(q),
+        R=np.zeros((q * d, q * d + 1)),
+    )
 
-    positions: Array
-    centres: Array
-    root: Array
-    whitener: Array  # inv(root)
-    z: Array
-    lengths: Array
-    first: int  # the design column of the first
 
-    def columns(self) -> slice:
-        return slice(self.first, self.first + len(self.positions))
+def constant(system: System, P: Array) -> float:
+    """The terms of the log marginal likelihood that depend on neither columns nor shrinkages."""
+    q, d = system.mean.shape
+    rows = len(system.weight) * np.linalg.slogdet(system.noise / (2 * np.pi))[1]
+    log_dets = rows + d * (np.log(system.weight).sum() + np.linalg.slogdet(P)[1])
+    return (log_dets - (system.noise * system.gram[q:, q:]).sum()) / 2
+
+
+@kernel
+def set_gram(system: System, start: int, stop: int) -> None:
+    """Recompute the cross-products of this range of `columns`."""
+    products = cross(system.columns[start:stop], system.columns, system.weight, start)
+    for a in range(start, stop):
+        for b in range(len(system.gram)):
+            system.gram[a, b] = system.gram[b, a] = products[a - start, b]
 
 
 @kernel
@@ -68,42 +84,56 @@ def _set_prior(system: System, covariance: Array, shrinkages: Array) -> float:
 
 
 @kernel
-def assemble(
-    system: System, P: Array, covariance: Array, shrinkages: Array
-) -> tuple[Array, Array, float]:
-    """B's posterior precision, that times its mean, and the prior's own log density at zero."""
-    (q, d), gram, active = system.mean.shape, system.gram, system.active
-    A, b, prior = (
-        np.empty((q * d, q * d)),
-        np.zeros(q * d),
-        _set_prior(system, covariance, shrinkages),
-    )
+def factor(system: System, P: Array, covariance: Array, shrinkages: Array) -> float:
+    """Factor B's posterior precision, and return the log marginal likelihood less `constant`.
+
+    `covariance` is the prior's Sigma, and `shrinkages` is components by responses. A precision
+    that is not positive gives minus infinity.
+    """
+    (q, d), gram, active, R = system.mean.shape, system.gram, system.active, system.R
+    b, total = np.empty(q * d), _set_prior(system, covariance, shrinkages)
     for r in range(q):
-        Q = system.prior[system.component[r]]
+        Q, system.order[r] = system.prior[system.component[r]], r
         for i in range(d):
-            row, pull = A[r * d + i], 0.0
+            row, pull = R[r * d + i], 0.0
             for c in range(q):
                 both = gram[r, c] * active[r] * active[c]
                 for j in range(d):
                     row[c * d + j] = both * system.noise[i, j] + P[r, c] * Q[i, j]
                     pull += P[r, c] * Q[i, j] * system.mean[c, j]
             row[r * d + i] *= 1 + 1e-14  # rounding must not make a singular Gram matrix indefinite
+            for c in range(r * d + i):
+                row[c] = 0.0
             b[r * d + i] = pull + active[r] * dot(gram[r][q : q + d], system.noise[i])
-            prior -= pull * system.mean[r, i] / 2
-    return A, b, prior
-
-
-@leaf
-def adopt_factor(system: System, upper: Array, b: Array) -> float:
-    """Store a fresh Cholesky factor and its solve of b. Return their part of the log evidence."""
-    total = 0.0
+            total -= pull * system.mean[r, i] / 2
+    if not upper_factor(R, False):
+        return -math.inf
     for r in range(len(b)):
-        system.order[r // len(system.noise)] = r // len(system.noise)
-        assign(system.R[r][:-1], upper[r])
-        system.R[r, -1] = z = b[r] / upper[r, r]
-        add(b[r + 1 :], -z, upper[r][r + 1 :])
-        total += z**2 / 2 - math.log(upper[r, r])
+        R[r, -1] = z = b[r] / R[r, r]
+        add(b[r + 1 :], -z, R[r][r + 1 :])
+        total += z**2 / 2 - math.log(R[r, r])
     return total
+
+
+@kernel
+def solve(system: System, noise: Array) -> Array:
+    """B's posterior mean if `noise` is zero, and a draw if it is standard normal."""
+    R, B, x, d = system.R, np.empty(system.mean.shape), noise.copy(), len(system.noise)
+    for r in range(len(R) - 1, -1, -1):
+        x[r] = (x[r] + R[r, -1] - dot(x[r + 1 :], R[r][r + 1 :])) / R[r, r]
+        B[system.order[r // d], r % d] = x[r]
+    return B
+
+
+@kernel
+def posterior_covariance(system: System) -> Array:
+    """Of B's rows laid end to end, right after `factor`. The last column is scratch."""
+    V = system.R.copy()
+    upper_factor(V, True)
+    for r in range(len(V)):
+        for c in range(r):
+            V[r, c] = V[c, r]
+    return V
 
 
 @kernel
@@ -187,90 +217,6 @@ def append(system: System, values: Array, crosses: Array, on: bool) -> None:
             R[r, size + i], R[size + i, r] = Z[i, r], 0.0
         for j in range(d + 1):
             R[size + i, size + j] = L[j, i] if j >= i else 0.0
-
-
-@leaf
-def log_knot_prior(knots: Knots, k: int, position: Array) -> float:
-    total = 0.0
-    for row in knots.whitener:
-        total -= (dot(row, position) - dot(row, knots.centres[k])) ** 2 / 2
-    return total
-
-
-@leaf
-def _log_scale(gain: float, dim: int) -> float:
-    """The median log step for a knot that adds this much evidence: the more, the stiffer it is."""
-    return math.log(STEP / math.sqrt(dim) / math.sqrt(1 + max(gain, 0.0)))
-
-
-@kernel
-def move_knot(
-    state: Array, system: System, knots: Knots, k: int, local: bool, log_odds: float, trial: Array
-) -> None:
-    """Choose among a knot's position and `len(trial)` others, with B integrated out.
-
-    The others come from the prior or, if `local`, from around a centre that is itself drawn around
-    the knot, so that all are exchangeable (Tjelmeland 2004). The step is drawn to suit the current
-    position, so each position's weight holds the chance that it would have drawn that step.
-    With finite `log_odds` the knot's indicator is chosen too.
-    """
-    column, tries, d, dim = knots.first + k, len(trial), len(system.noise), len(knots.z)
-    current, L = np.zeros((2, len(system.gram) + 1)), np.empty((d + 1, d))  # its column, and none
-    assign(current[0][:-1], system.gram[column])
-    current[0, -1] = system.gram[column, column]
-    drop(system, column)
-    Z = reduce(system, current)
-    absent = score(system, column, 0.0, Z[d:], L)
-    gain = score(system, column, current[0, -1], Z[:d], L) - absent
-    log_step = _log_scale(gain, dim) + STEP_SPREAD * normal(state)
-
-    options, noise, step = np.empty((tries + 1, dim)), np.empty(dim), math.exp(log_step)
-    assign(options[tries], knots.positions[k])
-    centre = options[tries].copy()
-    for j in range(dim):
-        centre[j] += step * normal(state)
-    for t in range(tries):
-        for j in range(dim):
-            noise[j] = normal(state)
-        for j in range(dim):
-            options[t, j] = (
-                centre[j] + step * noise[j]
-                if local
-                else knots.centres[k, j] + dot(knots.root[j], noise)
-            )
-    plate_columns(knots.z, knots.lengths, options[:tries], trial)
-    crosses = cross(trial, system.columns, system.weight, False)
-    Z, logs = reduce(system, crosses), np.empty(2 * tries + 2)
-    for t in range(tries + 1):
-        own = (
-            gain
-            if t == tries
-            else score(system, column, crosses[t, -1], Z[t * d : t * d + d], L) - absent
-        )
-        chance = -(((log_step - _log_scale(own, dim)) / STEP_SPREAD) ** 2) / 2
-        prior = log_knot_prior(knots, k, options[t]) + chance if local else 0.0
-        logs[2 * t], logs[2 * t + 1] = prior - max(log_odds, 0.0), prior + own + min(log_odds, 0.0)
-    t, on = divmod(choose(state, logs), 2)
-    if t < tries:
-        append(system, trial[t], crosses[t : t + 1], on == 1)
-    else:
-        append(system, system.columns[column], current[:1], on == 1)
-    assign(knots.positions[k], options[t])
-
-
-@leaf
-def swap_knots(state: Array, knots: Knots, B: Array, included: Array) -> None:
-    """Exchange the names of two knots, which only their priors tell apart."""
-    count, positions = len(knots.positions), knots.positions
-    for _ in range(6 * count):
-        a, b = int(uniform(state) * count), int(uniform(state) * count)
-        ratio = log_knot_prior(knots, a, positions[b]) + log_knot_prior(knots, b, positions[a])
-        ratio -= log_knot_prior(knots, a, positions[a]) + log_knot_prior(knots, b, positions[b])
-        if accept(state, ratio):
-            for rows in (positions, B):
-                for j in range(rows.shape[1]):
-                    rows[a, j], rows[b, j] = rows[b, j], rows[a, j]
-            included[a], included[b] = included[b], included[a]
 
 
 class Shrinkage(NamedTuple):

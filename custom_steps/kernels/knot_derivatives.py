@@ -3,9 +3,10 @@
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import backward, dot, forward
-from bnpreg.custom_steps.kernels.collapsed import Knots, System, log_knot_prior, reduce, score
+from bnpreg.custom_steps.kernels.collapsed import System, reduce, score
 from bnpreg.custom_steps.kernels.jit import Array, kernel
-from bnpreg.custom_steps.kernels.plate import cross, plate_derivatives
+from bnpreg.custom_steps.kernels.knots import Knots, log_knot_prior
+from bnpreg.custom_steps.kernels.plate import APART, cross, plate_derivatives
 
 
 @kernel
@@ -32,8 +33,8 @@ def knot_derivatives(
         return logp, gradient, precision
 
     plate_derivatives(knots.z, knots.lengths, position, scratch)
-    own = cross(scratch, scratch, system.weight, True)
-    Z = reduce(system, cross(scratch, system.columns, system.weight, False))
+    own = cross(scratch, scratch, system.weight, 0)
+    Z = reduce(system, cross(scratch, system.columns, system.weight, APART))
     L, size = np.empty((d + 1, d)), len(system.R) - d
     logp += score(system, column, own[0, 0], Z[:d], L)
     beta = L[d].copy()

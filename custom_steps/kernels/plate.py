@@ -2,21 +2,25 @@
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import BLOCK, log
+from bnpreg.custom_steps.kernels.arithmetic import BLOCK, dot, log
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
+from bnpreg.custom_steps.kernels.lapack import multiply
+
+APART = 2**40  # for columns that are not among the old ones
 
 
 @leaf
 def _squares(z: Array, lengths: Array, knot: Array, start: int, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] = 1e-100
     last = len(z) - 1
-    for j in range(0, last + 1, 2):
-        k = min(j + 1, last)
-        a, b, s, t = z[j][start:], z[k][start:], knot[j], knot[k]
-        first, second = lengths[j] ** -2, lengths[k] ** -2 if j < last else 0.0
+    values, centre, scale = z[last][start:], knot[last], lengths[last] ** -2
+    for i in range(len(out)):
+        out[i] = 1e-100 + scale * (values[i] - centre) ** 2
+    for j in range(0, last, 3):
+        k, m = min(j + 1, last), min(j + 2, last)
+        a, b, c, s, t, u = z[j][start:], z[k][start:], z[m][start:], knot[j], knot[k], knot[m]
+        f, g, h = lengths[j] ** -2, (k < last) / lengths[k] ** 2, (m < last) / lengths[m] ** 2
         for i in range(len(out)):
-            out[i] += first * (a[i] - s) ** 2 + second * (b[i] - t) ** 2
+            out[i] += f * (a[i] - s) ** 2 + g * (b[i] - t) ** 2 + h * (c[i] - u) ** 2
 
 
 @leaf
@@ -32,25 +36,38 @@ def plate_columns(z: Array, lengths: Array, knots: Array, out: Array) -> None:
 
 @kernel
 def plate_pull(
-    z: Array, lengths: Array, knots: Array, pull: Array, weight: Array
-) -> tuple[Array, Array]:
-    """Carry a gradient by the columns, `pull` times `weight`, back to the knots and log lengths."""
-    by_knot, by_length, scratch = np.zeros(knots.shape), np.zeros(len(z)), np.empty(BLOCK)
+    z: Array, lengths: Array, knots: Array, columns: Array, first: int, weight: Array, mixing: Array
+) -> Array:
+    """Carry a gradient by the knots' columns, which start at `first`, back to the geometry.
+
+    That gradient is mixing @ columns, times `weight`. The result has a row for each knot, and a
+    last one for the log lengths.
+    """
+    out, scratch = np.zeros((len(knots) + 1, len(z))), np.empty((2, BLOCK))
+    pull = np.empty((len(knots), BLOCK))
     for start in range(0, len(weight), BLOCK):
         w = weight[start : start + BLOCK]
+        block, total = scratch[0][: len(w)], scratch[1]
+        multiply(mixing, columns, start, pull)
+        for i in range(len(w)):
+            total[i] = 0.0
         for k in range(len(knots)):
-            block, source = scratch[: len(w)], pull[k][start:]
+            source, column, whole = pull[k], columns[first + k][start:], 0.0
             _squares(z, lengths, knots[k], start, block)
-            for i in range(len(w)):
-                block[i] = (log(block[i]) + 1) * source[i] * w[i]
+            for i in range(len(w)):  # A column gives the log of its squares for one division.
+                block[i] = (2 * column[i] / block[i] + 1) * source[i] * w[i]
+                total[i] += block[i]
+                whole += block[i]
             for j in range(len(z)):
-                values, centre, first, second = z[j][start:], knots[k, j], 0.0, 0.0
-                for i in range(len(w)):
-                    first += block[i] * (centre - values[i])
-                    second += block[i] * (centre - values[i]) ** 2
-                by_knot[k, j] += first / lengths[j] ** 2
-                by_length[j] -= second / lengths[j] ** 2
-    return by_knot, by_length
+                centre, moment = knots[k, j], dot(block, z[j][start:])
+                out[k, j] += (centre * whole - moment) / lengths[j] ** 2
+                out[-1, j] -= centre * (centre * whole - 2 * moment) / lengths[j] ** 2
+        for j in range(len(z)):
+            values, second = z[j][start:], 0.0
+            for i in range(len(w)):
+                second += total[i] * values[i] ** 2
+            out[-1, j] -= second / lengths[j] ** 2
+    return out
 
 
 @kernel
@@ -68,9 +85,10 @@ def plate_derivatives(z: Array, lengths: Array, knot: Array, out: Array) -> None
 
 
 @kernel
-def cross(new: Array, old: Array, weight: Array, symmetric: bool) -> Array:
+def cross(new: Array, old: Array, weight: Array, within: int) -> Array:
     """new W old', with each new column's own weighted square as one more entry of its row.
 
+    `within` is where `new` starts among the old columns, or `APART`. Symmetry then saves work.
     Blocks of 4 by 2 products stay in registers, which beats BLAS on such thin matrices.
     """
     a, b = len(new), len(old)
@@ -85,7 +103,9 @@ def cross(new: Array, old: Array, weight: Array, symmetric: bool) -> Array:
                     square += target[r] * source[r]
                 out[i + k, b + 1] += square
             u0, u1, u2, u3 = weighted[0], weighted[1], weighted[2], weighted[3]
-            for j in range(i if symmetric else 0, b, 2):
+            for j in range(0, b, 2):
+                if within <= j and j + 1 < within + i:
+                    continue
                 v0, v1 = old[j][start:], old[min(j + 1, b - 1)][start:]
                 p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = 0.0
                 for r in range(len(w)):
@@ -98,6 +118,6 @@ def cross(new: Array, old: Array, weight: Array, symmetric: bool) -> Array:
     result = np.empty((a, b + 1))
     for i in range(a):
         for j in range(b):
-            result[i, j] = out[j, i] if symmetric and j < i else out[i, j]
+            result[i, j] = out[j - within, within + i] if 0 <= j - within < i else out[i, j]
         result[i, b] = out[i, b + 1]
     return result

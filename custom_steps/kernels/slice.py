@@ -44,6 +44,18 @@ def log_prior(hyper: Array, t: float, x: float) -> float:
     return (hyper[POWER] - hyper[LOG_SQUARE] * t) * t - tails
 
 
+@leaf
+def prior_slopes(hypers: Array, slopes: Array) -> float:
+    """Add the slope of each one's log prior in t to `slopes`, and return the joint log prior."""
+    total = 0.0
+    for j in range(len(hypers)):
+        hyper, x = hypers[j], hypers[j, VALUE]
+        t, tails = math.log(x), (hyper[RATE] + 2 * hyper[SQUARE] * x) * x - hyper[INVERSE] / x
+        slopes[j] += hyper[POWER] - 2 * hyper[LOG_SQUARE] * t - tails
+        total += log_prior(hyper, t, x)
+    return total
+
+
 class Scale(NamedTuple):
     """A prior times x^power exp(-rate x - inverse / x - inverse_square / x^2)."""
 

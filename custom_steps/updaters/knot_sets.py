@@ -5,7 +5,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.graph import parameters
-from bnpreg.custom_steps.kernels.collapsed import Knots
+from bnpreg.custom_steps.kernels.knots import Knots
 from bnpreg.custom_steps.values import Values
 from bnpreg.models.constants import is_random
 

@@ -7,10 +7,10 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.graph import made_by, parameters, source
-from bnpreg.custom_steps.kernels.collapsed import Knots, swap_knots, update_shrinkages
+from bnpreg.custom_steps.kernels import collapsed
+from bnpreg.custom_steps.kernels.knots import Knots, swap_knots
 from bnpreg.custom_steps.kernels.plate import cross, plate_columns
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
-from bnpreg.custom_steps.updaters import marginal
 from bnpreg.custom_steps.updaters.covariance import as_matrix
 from bnpreg.custom_steps.updaters.knot_sets import knot_sets
 from bnpreg.custom_steps.updaters.surface_moves import SurfaceMoves
@@ -33,7 +33,7 @@ class Surface(Term):
         mean, covariance, P, component, *shrinkages = parameters(coefficients)
         self.B, self.covariance = values.array(coefficients), source(covariance)
         self.sigma, self._z = as_matrix(values, covariance), values.constant(z)
-        self.system = marginal.new_system(
+        self.system = collapsed.new_system(
             values.array(mean), values.constant(component), work.weight, work.noise
         )
         self.system.columns[1 : 1 + self._z.shape[1]] = self._z.T
@@ -74,11 +74,10 @@ class Surface(Term):
     def cost(self) -> float:
         return self._moves.cost()
 
-    def place(self, knots: Knots) -> slice:
-        """Recompute the columns of a set of knots, and return where they are."""
-        rows = knots.columns()
-        plate_columns(knots.z, knots.lengths, knots.positions, self.system.columns[rows])
-        return rows
+    def place(self, knots: Knots) -> None:
+        """Recompute the columns of a set of knots, and their cross-products."""
+        plate_columns(knots.z, knots.lengths, knots.positions, self.system.columns[knots.first :])
+        collapsed.set_gram(self.system, knots.first, knots.first + len(knots.positions))
 
     def set_precision(self) -> float:
         """Recompute P where it moves with the knots, and return its part of the log evidence."""
@@ -91,7 +90,7 @@ class Surface(Term):
         for index, knots in enumerate(self.sets):
             z = bent if index < additive else bent[index - additive, None]
             plate_columns(z, knots.lengths, knots.positions, columns[knots.first :])
-        gram = cross(columns, columns, np.ones(len(training)), True)[:, :-1]
+        gram = cross(columns, columns, np.ones(len(training)), 0)[:, :-1]
         self.P[:] = prior_precision(gram, self.system.component, self._uses_gram, np)
         return self.B.shape[1] * np.linalg.slogdet(self.P)[1] / 2
 
@@ -99,7 +98,8 @@ class Surface(Term):
         self.lengths[:] = self.length_hypers[:, VALUE]
         self.system.active[self.first :] = self.included
         for knots in self.sets:
-            self.place(knots)
+            columns = self.system.columns[knots.first :]
+            plate_columns(knots.z, knots.lengths, knots.positions, columns)
         self.set_precision()
         self._set_value()
 
@@ -110,12 +110,12 @@ class Surface(Term):
         return np.array([hypers[:, VALUE] for hypers in self.hypers])
 
     def factor(self) -> float:
-        return marginal.factor(self.system, self.P, self.sigma, self.shrinkages())
+        return collapsed.factor(self.system, self.P, self.sigma, self.shrinkages())
 
     def collapse(self) -> float:
         """Take the term out of the residual, integrate B out and return the log evidence."""
         np.add(self.work.residual, self.value, out=self.system.columns[len(self.B) :])
-        marginal.set_gram(self.system)
+        collapsed.set_gram(self.system, 0, len(self.system.gram))
         evidence = self.factor()
         if not np.isfinite(evidence):
             raise FloatingPointError(
@@ -125,7 +125,7 @@ class Surface(Term):
 
     def draw(self) -> None:
         """Draw B from the factor, and put the term back."""
-        self.B[:] = marginal.solve(self.system, self.values.rng.standard_normal(self.B.size))
+        self.B[:] = collapsed.solve(self.system, self.values.rng.standard_normal(self.B.size))
         self.included[:] = self.system.active[self.first :]
         self._set_value()
         np.subtract(self.system.columns[len(self.B) :], self.value, out=self.work.residual)
@@ -177,7 +177,7 @@ class Surface(Term):
         for part, hypers in enumerate(self.hypers):
             if hypers[0, FREE]:
                 rows = self.parts[part]
-                update_shrinkages(
+                collapsed.update_shrinkages(
                     self.values.state,
                     hypers,
                     float(len(gap[rows])),

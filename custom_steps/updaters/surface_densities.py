@@ -6,13 +6,12 @@ from functools import partial
 import numpy as np
 
 from bnpreg.custom_steps.kernels import slice as hyper
-from bnpreg.custom_steps.kernels.collapsed import Knots, append, log_knot_prior
+from bnpreg.custom_steps.kernels.collapsed import append
 from bnpreg.custom_steps.kernels.knot_derivatives import knot_derivatives
-from bnpreg.custom_steps.kernels.plate import cross, plate_columns
-from bnpreg.custom_steps.updaters import marginal
+from bnpreg.custom_steps.kernels.knots import Knots, log_knot_prior
+from bnpreg.custom_steps.kernels.plate import APART, cross, plate_columns
+from bnpreg.custom_steps.kernels.surface_gradient import by_shrinkages, moments
 from bnpreg.custom_steps.updaters.surface import Surface
-from bnpreg.custom_steps.updaters.surface_gradient import Gradient
-from bnpreg.custom_steps.values import prior_derivatives
 
 
 def knot_density(surface: Surface, knots: Knots, k: int) -> Callable[[np.ndarray], tuple]:
@@ -45,14 +44,14 @@ def set_knot(surface: Surface, knots: Knots, k: int, position: np.ndarray) -> fl
     """Put the knot here and complete the factor. Where P moves, return the log evidence."""
     system, knots.positions[k] = surface.system, position
     if surface.moving_prior:
-        marginal.set_gram(system, surface.place(knots))
+        surface.place(knots)
         return surface.set_precision() + surface.factor()
     column = np.empty((1, knots.z.shape[1]))
     plate_columns(knots.z, knots.lengths, knots.positions[k : k + 1], column)
     append(
         system,
         column[0],
-        cross(column, system.columns, system.weight, False),
+        cross(column, system.columns, system.weight, APART),
         bool(system.active[knots.first + k]),
     )
     return 0.0
@@ -65,9 +64,10 @@ def shrinkage_density(surface: Surface, part: int, t: np.ndarray) -> tuple:
     evidence = surface.factor() if np.abs(t).max() < 100 else -np.inf
     if not np.isfinite(evidence):
         return -np.inf, t, np.eye(len(t))
-    slope, determined = Gradient(surface).shrinkages(part)
-    prior, prior_slope, curvature = prior_derivatives(hypers)
+    slope, determined = (rows[part] for rows in by_shrinkages(system, surface.P, moments(system)))
+    prior, (rate, inverse, log_square, square) = hyper.prior_slopes(hypers, slope), hypers.T[-4:]
+    curvature = rate * x + inverse / x + 2 * log_square + 4 * square * x**2
     # The Fisher information is about half the number of coefficients that the data determine.
     determined, count = np.maximum(determined, 0), np.count_nonzero(system.component == part)
     information = determined * (1 + determined / count) / 4
-    return evidence + prior, slope + prior_slope, np.diag(information + curvature)
+    return evidence + prior, slope, np.diag(information + curvature)

@@ -1,6 +1,7 @@
-"""Hamiltonian Monte Carlo on all of a surface's knots, lengths and shrinkages, B integrated out.
+"""The tuning of a surface's joint move.
 
 Among many covariates the knots share the signal, and none can move far unless the others give way.
+Additive knots stay out: they would shorten the step, and they move well one at a time.
 """
 
 from typing import TYPE_CHECKING
@@ -8,114 +9,86 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bnpreg.custom_steps.base import Tuned
+from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
-from bnpreg.custom_steps.updaters import marginal
-from bnpreg.custom_steps.updaters.surface_gradient import Gradient
-from bnpreg.custom_steps.values import prior_derivatives
+from bnpreg.custom_steps.kernels.surface_hamiltonian import Masses, Target, place, trajectory
 
 if TYPE_CHECKING:
     from bnpreg.custom_steps.updaters.surface import Surface
 
-DISTANCE = 0.7  # that a knot's coordinate travels, in the covariates' sds
+DISTANCE = 1.5  # that a light knot's coordinate travels, in the covariates' sds
 TIME = 2.0  # the least length of a trajectory, in conditional sds
-HYPER_STEP = 1.5  # relative to the knots', among which the stiffest set the step
+FLOOR = 0.1  # the least mass that is suggested for a knot, over the mean one
+HYPER_STEP = 1.5  # relative to the knots'
 DAMPING = 1e7, 300.0  # mass that holds the shrinkages, and the lengths, until the knots settle
 MOST_LEAPS = 60
 BUDGET = 8e8  # rough nanoseconds a trajectory
 
 
 class Hamiltonian:
+    """Each mass is a mean square of the force. Knots trade roles, so theirs is pooled."""
+
     def __init__(self, surface: "Surface", gradient_cost: float) -> None:
         self._most_leaps = min(max(BUDGET / gradient_cost, 4), MOST_LEAPS)
-        self._surface, self._knots = surface, surface.sets[0]
-        self._free = surface.free_sets[0] is self._knots if surface.free_sets else False
-        hypers = {1: surface.hypers[1], 2: surface.hypers[2], -1: surface.length_hypers}
-        self._hypers = {part: rows for part, rows in hypers.items() if rows[0, FREE]}
-        self._size = self._knots.positions.size * self._free
-        self._step = Tuned(surface.values, 0.2, 0.7, largest=1.0)
-        self._mass, self._seen = np.full(self._size, 10.0), 0
+        self._values, knots = surface.values, surface.sets[0]
+        self._free_knots = any(knots is free for free in surface.free_sets)
+        self._groups = [*surface.hypers, surface.length_hypers]
+        hypers, (count, dim) = np.concatenate(self._groups), knots.positions.shape
+        self._free = np.flatnonzero(hypers[:, FREE])
+        self._step, self._seen = Tuned(surface.values, 0.2, 0.7, largest=1.0), 0
+        self._prior = (knots.whitener**2).sum(0)
+        self._squares, self._size = 9 * self._prior, 0.0
         # A common factor in the lengths trades against the shrinkages, so their mass is dense.
-        self._dense = 10 * np.eye(sum(map(len, self._hypers.values())))
-        sizes = [len(rows) for rows in self._hypers.values()]
-        self._damping = np.diag(np.repeat([DAMPING[part < 0] for part in self._hypers], sizes))
+        self._dense = 10 * np.eye(len(self._free))
+        self._damping = np.diag(np.where(self._free < len(hypers) - dim, *DAMPING))
+        self._target = Target(surface.system, surface.P, surface.sigma, knots, hypers)
+        root = np.zeros((max(len(self._free), 1), len(hypers)))
+        self._masses = Masses(np.array([1.0, 0]), *np.zeros((2, count)), np.zeros(dim), root)
+        self._forces = np.zeros((MOST_LEAPS + 2, count * dim + len(hypers)))
+        self._place = bind(place, self._target)
+        shared = surface.values.state, self._target, self._masses
+        self._trajectory = bind(trajectory, *shared, then=(0.0, self._forces))
 
-    def _position(self) -> np.ndarray:
-        logs = [np.log(rows[:, VALUE]) for rows in self._hypers.values()]
-        return np.concatenate([self._knots.positions.ravel()[: self._size], *logs])
-
-    def _place(self, x: np.ndarray) -> float:
-        surface, start = self._surface, self._size
-        self._knots.positions.ravel()[:start] = x[:start]
-        for rows in self._hypers.values():
-            rows[:, VALUE], start = np.exp(x[start : start + len(rows)]), start + len(rows)
-        surface.lengths[:] = surface.length_hypers[:, VALUE]
-        marginal.set_gram(surface.system, surface.place(self._knots))
-        return surface.factor()
-
-    def _prior_and_force(self) -> tuple[float, np.ndarray]:
-        knots, gradient = self._knots, Gradient(self._surface)
-        by_position, by_length = gradient.knots(knots)
-        white = (knots.positions - knots.centres) @ knots.whitener.T
-        logp, forces = (
-            -(white**2).sum() / 2,
-            [(by_position - white @ knots.whitener).ravel()[: self._size]],
-        )
-        for part, rows in self._hypers.items():
-            prior, slope, _ = prior_derivatives(rows)
-            logp += prior
-            forces.append(slope + (by_length if part < 0 else gradient.shrinkages(part)[0]))
-        return logp, np.concatenate(forces)
-
-    def _adapt(self, forces: np.ndarray) -> None:
-        """The mean square of the force is the precision. Knots trade roles, so theirs is pooled."""
-        by_knot, by_hyper = np.split(forces, [self._size], axis=1)
+    def _adapt(self, forces: np.ndarray, accepted: bool) -> None:
+        by_knot, by_hyper = np.split(forces, [self._target.knots.positions.size], axis=1)
         self._seen += 1
-        gain, dim = max(4 / (10 + self._seen), 0.01), len(self._knots.z)
-        if self._size:
-            squares = np.resize((by_knot**2).reshape(-1, dim).mean(0) + 1, self._size)
-            self._mass += (np.minimum(squares, 10 * self._mass) - self._mass) * gain
-        if self._hypers:
+        gain, by_hyper = max(4 / (10 + self._seen), 0.01), by_hyper[:, self._free]
+        squares = (by_knot**2).reshape(-1, len(self._squares)).mean(0)
+        self._squares += (np.minimum(squares, 10 * (self._squares + 1)) - self._squares) * gain
+        if accepted and self._free_knots:
+            size = self._masses.sizes.mean()
+            self._size += (min(size, 10 * self._size) - self._size) * gain if self._size else size
+            share = (1 - FLOOR) * np.mean(self._squares / (self._squares + self._prior))
+            self._masses.line[:] = (1 - share, share / self._size) if self._size else (1, 0)
+        if len(self._free):
             sizes = (np.linalg.solve(self._dense, by_hyper.T).T * by_hyper).mean(1)
             by_hyper = by_hyper / np.sqrt(np.maximum(sizes / 10, 1))[:, None]
             squares = by_hyper.T @ by_hyper / len(forces) + np.eye(len(self._dense))
             self._dense += (squares - self._dense) * gain
 
     def leaps(self) -> float:
-        time = max(DISTANCE * np.median(self._mass) ** 0.5, TIME) if self._size else TIME
+        lightest = self._masses.line[0] * np.mean(self._squares + self._prior)
+        time = max(self._free_knots * DISTANCE * lightest**0.5, TIME)
         return min(time / self._step.scale, self._most_leaps)
 
     def run(self, evidence: float, annealing: bool) -> float:
         """From a fresh factor with this log evidence, to another."""
-        values, x, size = self._surface.values, self._position(), self._size
-        prior, force = self._prior_and_force()
-        leaps = int(self.leaps() * values.rng.uniform(0.6, 1)) + 1
-        mass = self._dense + annealing * self._damping
-        step = self._step.scale * values.rng.uniform(0.4, 1.3)
-        steps, root = (
-            step / np.sqrt(self._mass),
-            HYPER_STEP * step * np.linalg.inv(np.linalg.cholesky(mass)),
-        )
-
-        def scaled(vector: np.ndarray, root: np.ndarray) -> np.ndarray:
-            return np.concatenate([steps * vector[:size], root @ vector[size:]])
-
-        momentum, start, forces = values.rng.standard_normal(len(x)), x, [force]
-        energy, gain = momentum @ momentum / 2 - evidence - prior, -np.inf
-        for _ in range(leaps):
-            momentum = momentum + scaled(force, root) / 2
-            x = x + scaled(momentum, root.T)
-            proposed = self._place(x) if np.abs(x[size:]).max(initial=0) < 50 else -np.inf
-            if not np.isfinite(proposed):
-                gain = -np.inf
-                break
-            prior, force = self._prior_and_force()
-            forces.append(force)
-            momentum = momentum + scaled(force, root) / 2
-            gain = np.nan_to_num(energy + proposed + prior - momentum @ momentum / 2, nan=-np.inf)
-            if gain < -1000:
-                break
-        accepted = gain > -values.rng.exponential()
-        self._step.record(np.exp(min(gain, 0)))
-        if values.tuning:
-            self._adapt(np.array(forces if accepted else forces[:1]))
-        return proposed if accepted else self._place(start)
+        rng, target, masses = self._values.rng, self._target, self._masses
+        forces = self._forces[: int(self.leaps() * rng.uniform(0.6, 1)) + 2]
+        step = self._step.scale * rng.uniform(0.4, 1.3)
+        masses.axes[:] = self._free_knots * step / np.sqrt(self._squares + self._prior)
+        root = np.linalg.inv(np.linalg.cholesky(self._dense + annealing * self._damping))
+        masses.root[: len(root), self._free] = HYPER_STEP * step * root
+        start = np.concatenate(self._groups, out=target.hypers).copy()
+        positions = target.knots.positions.copy()
+        chance, accepted, evidence = self._trajectory(evidence, forces)
+        self._step.record(chance)
+        if self._values.tuning:
+            self._adapt(forces if accepted else forces[:1], accepted)
+        if not accepted:
+            target.hypers[:], target.knots.positions[:] = start, positions
+            return self._place()
+        d = len(self._groups[0])
+        for j, group in enumerate(self._groups):
+            group[:, VALUE] = target.hypers[j * d :][: len(group), VALUE]
+        return evidence

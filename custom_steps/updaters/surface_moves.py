@@ -8,10 +8,9 @@ import numpy as np
 from scipy.special import logit
 
 from bnpreg.custom_steps.base import Tuned
-from bnpreg.custom_steps.kernels.collapsed import Knots, log_knot_prior, move_knot
 from bnpreg.custom_steps.kernels.jit import bind
+from bnpreg.custom_steps.kernels.knots import Knots, log_knot_prior, move_knot
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
-from bnpreg.custom_steps.updaters import marginal
 from bnpreg.custom_steps.updaters.surface_hamiltonian import Hamiltonian
 
 if TYPE_CHECKING:
@@ -55,8 +54,10 @@ class SurfaceMoves:
         ]
         self._parts = [hypers for hypers in surface.hypers if hypers[0, FREE]]
         (q, d), dim = surface.B.shape, len(surface.lengths)
-        column = 1.5 + dim / 4 + q / 14
-        self._gradient_cost = q * column + (300_000 + (q * d) ** 3 / 15) / rows
+        column = 1.5 + dim / 7 + q / 16
+        joint = len(surface.sets[0].positions) if surface.sets else 0
+        self._gradient_cost = 2 * joint * column + (100_000 + (q * d) ** 3 / 15) / rows
+        self._collapse_cost = q * q / 30 + q + (300_000 + (q * d) ** 3 / 20) / rows
         if (free_lengths or free_surface) and not surface.moving_prior:
             self._joint = Hamiltonian(surface, self._gradient_cost * rows)
         # In a few fixed dimensions, single knots do as well for their cost.
@@ -69,9 +70,8 @@ class SurfaceMoves:
 
     def cost(self) -> float:
         """Of a sweep, in rough nanoseconds a row."""
-        return self._knot_cost + self._gradient_cost * (
-            2 + (self._joint_share * self._joint.leaps() if self._joint else 0)
-        )
+        leaps = self._joint_share * (1.5 + 0.8 * self._joint.leaps()) if self._joint else 0
+        return self._collapse_cost + self._knot_cost + leaps * self._gradient_cost
 
     def run(self, evidence: float, backward: bool, annealing: bool = False) -> None:
         """Each stage takes its turns in random order, so reversing the stages reverses all."""
@@ -104,7 +104,7 @@ class SurfaceMoves:
         ratio = propose()
         if knots:
             surface.lengths[:] = surface.length_hypers[:, VALUE]
-            marginal.set_gram(system, surface.place(knots))
+            surface.place(knots)
         evidence = surface.set_precision() + surface.factor()
         ratio += evidence - self._evidence
         if ratio > -self._rng.exponential():

@@ -1,0 +1,143 @@
+"""Hamiltonian Monte Carlo on a surface's knots, shrinkages and lengths, with B integrated out.
+
+A knot is as stiff as its coefficient is large, and most coefficients are small. One mass for all
+would make those knots creep at the pace of the stiffest. Masses that depend on the state would
+break reversibility, so each is an auxiliary draw around what its knot's coefficient suggests.
+The draws stay fixed along a trajectory, and their density joins its target.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bnpreg.custom_steps.kernels.arithmetic import add, assign, combine, dot
+from bnpreg.custom_steps.kernels.collapsed import System, factor, set_gram
+from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
+from bnpreg.custom_steps.kernels.knots import Knots
+from bnpreg.custom_steps.kernels.plate import plate_columns
+from bnpreg.custom_steps.kernels.random import accept, normal
+from bnpreg.custom_steps.kernels.slice import VALUE, prior_slopes
+from bnpreg.custom_steps.kernels.surface_gradient import (
+    Moments,
+    by_geometry,
+    by_shrinkages,
+    moments,
+)
+
+SPREAD = 0.6  # of a log mass around its suggestion
+
+
+class Target(NamedTuple):
+    system: System
+    P: Array
+    covariance: Array
+    knots: Knots
+    hypers: Array  # each component's shrinkages, and then the lengths
+
+
+class Masses(NamedTuple):
+    line: Array  # a knot's suggested mass is line[0] + line[1] * its size
+    sizes: Array  # the squared coefficients, free of the lengths' common factor
+    logs: Array  # as drawn
+    axes: Array  # the step along each axis, at unit mass; zero if the knots are fixed
+    root: Array  # the hyperparameters' steps are momentum @ root
+
+
+@kernel
+def place(target: Target) -> float:
+    """Follow the knots and `hypers` with a fresh factor, and return the log evidence."""
+    system, knots, d = target.system, target.knots, len(target.covariance)
+    shrinkages, stop = np.empty((3, d)), knots.first + len(knots.positions)
+    for j in range(3 * d):
+        shrinkages[j // d, j % d] = target.hypers[j, VALUE]
+    for j in range(len(knots.lengths)):
+        knots.lengths[j] = target.hypers[3 * d + j, VALUE]
+    plate_columns(knots.z, knots.lengths, knots.positions, system.columns[knots.first :])
+    set_gram(system, knots.first, stop)
+    return factor(system, target.P, target.covariance, shrinkages)
+
+
+@leaf
+def _weigh(
+    state: Array, target: Target, masses: Masses, posterior: Moments, draw: bool
+) -> tuple[float, float]:
+    """The masses' log density, and its own slope by each log length. The rest is the adjoint's."""
+    knots, noise, (B, V, adjoint) = target.knots, target.system.noise, posterior
+    dim, d, unit, total, by_length = len(knots.lengths), len(noise), 1.0, 0.0, 0.0
+    for length in knots.lengths:
+        unit *= length ** (-4 / dim)
+    for k in range(len(masses.logs)):
+        a, size = knots.first + k, 0.0
+        for i in range(d):
+            size += unit * B[a, i] * dot(noise[i], B[a])
+        suggested, masses.sizes[k] = masses.line[0] + masses.line[1] * size, size
+        if draw:
+            masses.logs[k] = math.log(suggested) + SPREAD * normal(state)
+        gap = (masses.logs[k] - math.log(suggested)) / SPREAD
+        pull = gap / SPREAD * masses.line[1] / suggested
+        total, by_length = total - gap**2 / 2, by_length - 4 / dim * pull * size
+        for i in range(d):
+            slope, spread = 2 * pull * unit * dot(noise[i], B[a]), V[a * d + i]
+            for b in range(len(B)):
+                add(adjoint[b], slope, spread[b * d :])
+    return total, by_length
+
+
+@kernel
+def force(state: Array, target: Target, masses: Masses, draw: bool, out: Array) -> float:
+    """Fill in the gradient by the knots and log `hypers`. Return the log density of all but data."""
+    system, knots, posterior = target.system, target.knots, moments(target.system)
+    total, by_length = _weigh(state, target, masses, posterior, draw)
+    geometry, (count, dim) = by_geometry(system, knots, posterior), knots.positions.shape
+    for k in range(count):
+        for row in knots.whitener:
+            white = dot(row, knots.positions[k]) - dot(row, knots.centres[k])
+            add(geometry[k], -white, row)
+            total -= white**2 / 2
+        assign(out[k * dim : k * dim + dim], geometry[k])
+    slopes, d = by_shrinkages(system, target.P, posterior)[0], len(system.noise)
+    by_hyper = out[count * dim :]
+    for j in range(len(by_hyper)):
+        by_hyper[j] = slopes[j // d, j % d] if j < 3 * d else geometry[-1, j - 3 * d] + by_length
+    return total + prior_slopes(target.hypers, by_hyper)
+
+
+@kernel
+def trajectory(
+    state: Array, target: Target, masses: Masses, evidence: float, forces: Array
+) -> tuple[float, bool, float]:
+    """From a fresh factor with this log evidence, visit a point for each row of `forces`.
+
+    Return the chance of acceptance, whether the end was accepted, and its log evidence. After a
+    rejection the caller restores the knots and `hypers`.
+    """
+    positions, hypers, root = target.knots.positions, target.hypers, masses.root
+    dim, size, last = positions.shape[1], positions.size, len(forces) - 1
+    momentum, steps, change = np.empty(size + len(root)), np.empty(size), np.empty(len(hypers))
+    for j in range(len(momentum)):
+        momentum[j] = normal(state)
+    start, gain = dot(momentum, momentum) / 2 - evidence, 0.0
+    for leap in range(last + 1):
+        pull, share = forces[leap], 1.0 if 0 < leap < last else 0.5
+        logp = force(state, target, masses, leap == 0, pull)
+        start -= logp if leap == 0 else 0.0
+        for j in range(size):
+            steps[j] = masses.axes[j % dim] * math.exp(-masses.logs[j // dim] / 2)
+            momentum[j] += share * steps[j] * pull[j]
+        for j in range(len(root)):
+            momentum[size + j] += share * dot(root[j], pull[size:])
+        gain = start + evidence + logp - dot(momentum, momentum) / 2
+        if leap == last or not gain > -1000:
+            break
+        for j in range(size):
+            positions[j // dim, j % dim] += steps[j] * momentum[j]
+        combine(root, momentum[size:], change)
+        for j in range(len(hypers)):
+            hypers[j, VALUE] *= math.exp(change[j])
+        evidence = place(target) if dot(change, change) < 400 else -math.inf
+        if not math.isfinite(evidence):
+            break
+    if not (math.isfinite(evidence) and gain > -1000):
+        return 0.0, False, evidence
+    return math.exp(min(gain, 0.0)), accept(state, gain), evidence
