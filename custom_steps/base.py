@@ -1,5 +1,6 @@
 """What every step of ours does around its own algorithm."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -42,7 +43,7 @@ class Tuned:
         if self._values.tuning:
             self._count += 1
             gain = 3 / (self._count + 5) ** 0.7
-            self.scale = min(self.scale * 2.718 ** (gain * (chance - self._target)), self._largest)
+            self.scale = min(self.scale * math.exp(gain * (chance - self._target)), self._largest)
 
 
 class Step(BlockedStep):

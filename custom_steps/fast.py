@@ -1,5 +1,6 @@
 """The default step: one for each likelihood, looping over the updaters of all that it can own."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ class Truncation:
     def check(self, draws: int) -> SamplerWarning | None:
         self._seen += 1
         for j, (_, mixture) in enumerate(self._mixtures):
-            self._weights[j] += 2.718281828 ** -mixture.sticks.sum()
+            self._weights[j] += math.exp(-mixture.sticks.sum())
         if self._seen != draws:
             return None
         pressed = [

@@ -176,6 +176,17 @@ class Values:
         return point
 
 
+def snapshot(*arrays: np.ndarray) -> Callable[[], None]:
+    """A function that puts the arrays back as they are now, after a rejected proposal."""
+    saved = [(array, array.copy()) for array in arrays]
+
+    def restore() -> None:
+        for array, old in saved:
+            array[...] = old
+
+    return restore
+
+
 def fixed(value: float) -> np.ndarray:
     """A hyperparameter that is not sampled."""
     return np.array([value, 0, 0, 0, 0, 0, 0.0])

@@ -35,7 +35,8 @@ def _graph(parts: Parts) -> None:
         "direction", prior, lambda: VonMisesFisher.dist(mu, 1.0), ("covariate",), positive=False
     )
     # (direction, g) and (-direction, g mirrored) fit alike; omega is the one on the pilot's side.
-    sign = pt.where(direction @ shared(axis) < 0, -1.0, 1.0)
+    # PyTensor would take two seconds longer to compile a dot product.
+    sign = pt.where((direction * shared(axis)).sum() < 0, -1.0, 1.0)
     pm.Deterministic("omega", sign * direction, dims="covariate")
 
     u = index(parts.x, direction)

@@ -9,11 +9,13 @@ import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
 from bnpreg.custom_steps.general import MirrorMetropolis
 from bnpreg.custom_steps.inverse_wishart import InverseWishartProposal
+from bnpreg.custom_steps.updaters import surface_hamiltonian
 from bnpreg.custom_steps.updaters.covariance import Covariance
 from bnpreg.custom_steps.updaters.effects import DPEffects
 from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
 from bnpreg.custom_steps.updaters.link import Link
 from bnpreg.custom_steps.updaters.stand_in import StandIn
+from bnpreg.custom_steps.updaters.surface_moves import SurfaceMoves
 from bnpreg.custom_steps.updaters.working import Likelihood
 
 pytestmark = pytest.mark.usefixtures("interpreted")
@@ -76,14 +78,22 @@ def test_fast_steps(name):
 
 def test_repeated_rounds_of_the_dp_effects(monkeypatch):
     """Only tables of thousands of rows take several rounds in a sweep, so they are forced here."""
-
-    def three_rounds(move, self, backward):
-        self._rounds = 2
-        move(self, backward)
-
-    _wrap(monkeypatch, DPEffects, "_move", three_rounds)
+    monkeypatch.setattr(DPEffects, "_rounds", lambda self: 2)
     model = index(data=table(24, 12), group=BOTH, effect_atoms=6)
     geweke.check(model, default_steps(model, sweeps=1))
+
+
+def with_own_masses(monkeypatch):
+    """Knots get their own masses only among many covariates, so they are forced here."""
+    monkeypatch.setattr(surface_hamiltonian, "FEW_DIMENSIONS", 0)
+    monkeypatch.setattr(surface_hamiltonian, "DISTANCE", (3.0, 3.0))
+    monkeypatch.setattr(SurfaceMoves, "_move_knots", lambda self: None)
+    return surface(y=TWO, surface_knots=3, additive_knots=0)
+
+
+def test_knots_with_their_own_masses(monkeypatch):
+    model = with_own_masses(monkeypatch)
+    geweke.check(model, default_steps(model), chains=500, rounds=6)
 
 
 PAPER = {

@@ -225,8 +225,10 @@ def test_atom_moves_keep_the_prior_when_there_are_no_items(rng):
 
 
 @pytest.mark.parametrize("ends", [(-0.5, 1.0), (2.5, 3.0), (5.0, 60.0)])
-def test_latent_responses_from_a_mixture(rng, ends):
+@pytest.mark.parametrize("inflation", [1, 1e30, 1e33, 1e300])
+def test_latent_responses_from_a_mixture(rng, ends, inflation):
     (mix, weights), ones = some_mixture(), np.ones(20_000)
+    mix.variances[-1] *= inflation
     z, residual = np.zeros((2, 20_000))
     residual -= 0.3  # the mean is 0.3, and the noise is scaled by 1 / 0.8
     latent.draw_mixture_latent(

@@ -12,7 +12,10 @@ from small_models import TWO, surface
 
 import bnpreg as bnp
 from bnpreg.custom_steps.kernels import collapsed, plate
+from bnpreg.custom_steps.kernels import surface_hamiltonian as hamiltonian
 from bnpreg.custom_steps.kernels.arithmetic import BLOCK
+from bnpreg.custom_steps.kernels.knots import Knots
+from bnpreg.custom_steps.kernels.random import new_state
 from bnpreg.custom_steps.updaters.surface_densities import knot_density, set_knot, shrinkage_density
 from bnpreg.models.coefficients import prior_precision
 
@@ -194,3 +197,40 @@ def test_knot_and_shrinkage_gradients_match_autodiff(interpreted, rng, options):
         key = f"mean_{name}_shrinkage_log__"
         gradient = shrinkage_density(term, part, point[key])[1]
         np.testing.assert_allclose(gradient, slopes[key], atol=1e-7)
+
+
+@pytest.mark.parametrize("d", [1, 3])
+def test_the_force_is_the_gradient_of_what_a_trajectory_conserves(rng, d):
+    """With the density of the knots' masses, which depends on B's posterior mean."""
+    system, P, _ = some_system(rng, d)
+    root = np.array([[1.2, 0], [0.4, 0.8]])
+    positions, centres = rng.normal(size=(2, 3, 2))
+    z = rng.normal(size=(2, 14))
+    knots = Knots(positions, centres, root, np.linalg.inv(root), z, np.ones(2), 2)
+    hypers = np.column_stack([np.ones((3 * d + 2, 2)), rng.gamma(2, 0.1, (3 * d + 2, 5))])
+    target = hamiltonian.Target(system, P, np.eye(d) + 0.4, knots, hypers)
+    masses = hamiltonian.Masses(np.array([0.1, 2]), *rng.normal(size=(2, 3)), np.ones(2), root)
+
+    def at(x):
+        positions.flat, hypers[:, 0], force = x[:6], np.exp(x[6:]), np.empty(len(x))
+        evidence = hamiltonian.place(target)
+        return evidence + hamiltonian.force(new_state(rng), target, masses, False, force), force
+
+    x = rng.normal(size=6 + len(hypers)) / 2
+    change = [at(x + shift)[0] - at(x - shift)[0] for shift in 1e-5 * np.eye(len(x))]
+    np.testing.assert_allclose(at(x)[1], np.divide(change, 2e-5), atol=1e-6)
+
+
+@pytest.mark.parametrize(("axes", "rows"), [(1, 3), (5, BLOCK), (8, 2 * BLOCK + 5)])
+def test_a_gradient_is_carried_from_the_columns_to_the_geometry(rng, axes, rows):
+    z, w, mixing = rng.normal(size=(axes, rows)), rng.gamma(2, size=rows), rng.normal(size=(3, 6))
+    x, columns = rng.normal(size=(4, axes)), rng.normal(size=(6, rows))  # knots, then log lengths
+    x[0] = z[:, 1]
+    plate.plate_columns(z, np.exp(x[3]), x[:3], columns[2:])
+
+    def total(x):
+        return np.sum(mixing @ columns * w * dense_columns(z, np.exp(x[3]), x[:3]))
+
+    change = [total(x + s) - total(x - s) for s in 1e-6 * np.eye(x.size).reshape(-1, *x.shape)]
+    found = plate.plate_pull(z, np.exp(x[3]), x[:3], columns, 2, w, mixing)
+    np.testing.assert_allclose(found.ravel(), np.divide(change, 2e-6), rtol=1e-6, atol=1e-6)

@@ -52,6 +52,14 @@ def test_loo_of_a_hand_written_model_matches_the_closed_form():
     assert np.all(np.abs(bnp.loo(model, idata).elpd_i.values - exact) < 5 * error)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_loo_does_not_score_rows_whose_density_is_nan():
+    model, idata = index_fit()
+    broken = idata.copy(deep=True)
+    broken.posterior["link_polynomial"][0, 1] = np.nan
+    assert np.isnan(bnp.loo(model, broken).elpd_i).all()
+
+
 def test_loo_refuses_a_trace_of_other_data():
     with pytest.raises(ValueError, match="sampled on other data"):
         bnp.loo(index_model(pupils(seed=1)), index_fit()[1])

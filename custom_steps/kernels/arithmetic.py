@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.jit import Array, leaf, loop
+from bnpreg.custom_steps.kernels.jit import Array, leaf
 
 LOG2 = math.log(2)
 SQRT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
@@ -47,14 +47,14 @@ def dot(a: Array, b: Array) -> float:
     return total
 
 
-@loop
+@leaf
 def add(target: Array, factor: float, source: Array) -> None:
     """target += factor * source."""
     for i in range(len(target)):
         target[i] += factor * source[i]
 
 
-@loop
+@leaf
 def assign(target: Array, source: Array) -> None:
     """target[:] = source, which Numba would take a second to compile."""
     for i in range(len(target)):

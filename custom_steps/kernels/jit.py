@@ -8,6 +8,8 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import overload
 
 type Array = np.ndarray
@@ -23,30 +25,54 @@ _OPTIONS: dict[str, Any] = {
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
-def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    # Numba's cache watches only a function's own file, yet holds its callees from the others.
-    function.__qualname__ += f"_{_SOURCES:x}"
-    # Callees are inlined. A call would bind to whichever optimised copy the process loaded first,
-    # and copies round differently, so a seed's draws would depend on what ran before.
-    return numba.njit(cache=True, forceinline=True, nogil=True, **options, **_OPTIONS)(function)
+class _Unoptimised(JITCodeLibrary):
+    """Code for callers to link in. Optimising and emitting it alone would double the wait.
+
+    It would also go wrong: a loop vectorised alone promises that its arrays do not overlap, and
+    LLVM 22 stretches that promise over a caller's loop.
+    """
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # which it keeps
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+
+
+class _Callee(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+# A call would bind to whichever optimised copy the process loaded first, and copies round
+# differently, so a seed's draws would depend on what ran before.
+_INLINED = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": _Callee}
+
+
+class Kernel:
+    """A function that Python calls compiled and cached, and that other kernels inline."""
+
+    def __init__(self, function: Callable[..., Any], allocates: bool = True) -> None:
+        # Numba's cache watches only a function's own file, yet holds its callees from the others.
+        function.__qualname__ += f"_{_SOURCES:x}"
+        jit = partial(numba.njit, function, _nrt=allocates, **_OPTIONS)
+        self.py_func, self.compiled = function, jit(cache=True, nogil=True)
+        self._callee = jit(**_INLINED)
+        self._numba_type_ = numba.typeof(self._callee)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.compiled(*arguments)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    return _compile(function, _nrt=True)
+    return Kernel(function)
 
 
 def leaf(function: Callable[..., Any]) -> Any:
     """A kernel that allocates nothing, and so can skip Numba's atomic reference counts."""
-    return _compile(function, _nrt=False)
-
-
-def loop(function: Callable[..., Any]) -> Any:
-    """One loop over arrays, pasted into its callers before anything is optimised.
-
-    Vectorised alone, it would carry a promise that its arrays do not overlap. LLVM 22 stretches
-    that promise over a caller's loop when the length is a constant, and sums come out wrong.
-    """
-    return _compile(function, inline="always")
+    return Kernel(function, allocates=False)
 
 
 def bind(function: Any, *arguments: Any, then: tuple = ()) -> Callable[..., Any]:
@@ -54,7 +80,9 @@ def bind(function: Any, *arguments: Any, then: tuple = ()) -> Callable[..., Any]
 
     Finding the types of a `NamedTuple` at each call costs as much as a small sweep's arithmetic.
     """
-    return partial(function.compile(tuple(map(numba.typeof, arguments + then))), *arguments)
+    return partial(
+        function.compiled.compile(tuple(map(numba.typeof, arguments + then))), *arguments
+    )
 
 
 def log_density(self: Any, x: Any) -> Any:
@@ -65,6 +93,6 @@ def log_density(self: Any, x: Any) -> Any:
     return self(x)
 
 
-@overload(log_density, jit_options=_OPTIONS | {"forceinline": True}, strict=False)
+@overload(log_density, jit_options=_OPTIONS | _INLINED, strict=False)
 def _compiled_log_density(self: Any, x: Any) -> Any:
     return self.instance_class.__call__

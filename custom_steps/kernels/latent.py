@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.families import interval
+from bnpreg.custom_steps.kernels.families import HALF_LOG_2PI, NARROW, interval
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.mixture import Mixture, log_weights
 from bnpreg.custom_steps.kernels.random import choose, exponential, normal, truncated_normal
@@ -65,11 +65,14 @@ def draw_mixture_latent(
             if low < error < high:
                 break
         else:
+            span = (upper[i] - lower[i]) * root[i]
             for k in range(len(sd)):
-                centre = mix.locations[k]
-                logs[k] = (
-                    weights[k] + interval((low - centre) / sd[k], (high - centre) / sd[k], True)[0]
-                )
+                start, width = (low - mix.locations[k]) / sd[k], span / sd[k]
+                if width < NARROW:  # as under a huge atom, where two tails would cancel
+                    mass = math.log(width) - (start + width / 2) ** 2 / 2 - HALF_LOG_2PI
+                else:
+                    mass = interval(start, (high - mix.locations[k]) / sd[k], True)[0]
+                logs[k] = weights[k] + mass
             k = choose(state, logs)
             centre = mix.locations[k]
             error = centre + sd[k] * truncated_normal(

@@ -12,7 +12,7 @@ import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, backward, cholesky, dot
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
-from bnpreg.custom_steps.kernels.random import accept, normal, permutation
+from bnpreg.custom_steps.kernels.random import accept, normal, permutation, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
 from bnpreg.models.spline import MARGIN
 
@@ -289,7 +289,7 @@ def update_spline(
     evidence, L = factor(A, on, first, slab[VALUE])
     for _ in range(SLAB_MOVES if slab[FREE] and thorough else 0):
         t = math.log(slab[VALUE])
-        moved = t + 0.7 * normal(state)
+        moved = t + (0.4 + 1.8 * uniform(state)) * normal(state)
         proposed, root = factor(A, on, first, math.exp(moved))
         odds = log_prior(slab, moved, math.exp(moved)) - log_prior(slab, t, slab[VALUE])
         if accept(state, proposed - evidence + odds):

@@ -25,7 +25,7 @@ from bnpreg.custom_steps.kernels.surface_gradient import (
     moments,
 )
 
-SPREAD = 0.6  # of a log mass around its suggestion
+SPREAD = 0.7  # of a log mass around its suggestion
 
 
 class Target(NamedTuple):
@@ -86,7 +86,7 @@ def _weigh(
 
 @kernel
 def force(state: Array, target: Target, masses: Masses, draw: bool, out: Array) -> float:
-    """Fill in the gradient by the knots and log `hypers`. Return the log density of all but data."""
+    """Fill in the gradient by the knots and log `hypers`; return the log prior and the masses'."""
     system, knots, posterior = target.system, target.knots, moments(target.system)
     total, by_length = _weigh(state, target, masses, posterior, draw)
     geometry, (count, dim) = by_geometry(system, knots, posterior), knots.positions.shape

@@ -21,7 +21,7 @@ from bnpreg.models.dirichlet import StickLabels
 
 WATCHED_GROUPS = 150
 PAIR_MOVES = 30
-CURVED_ROUNDS = 5
+MOST_ROUNDS, CURVED_ROUNDS = 7, 5
 START_CLUSTERS = 8
 
 
@@ -35,14 +35,14 @@ class _Effects(Term):
         if codes.min() < 0 or codes.max() >= count:
             raise ValueError(f"Group codes must lie in 0..{count - 1}; use predict for new groups.")
         self._values, self._atoms, self._labels, self._sd = values, atoms, labels, sd
+        self._codes = codes.astype(np.int64)
         self._groups = groups = Groups(
-            codes.astype(np.uint32),
+            self._codes.view(np.uint64),  # Numba would test signed indices for being negative.
             self.work.residual[0],
             self.work.weight,
             np.zeros(count),
             np.ones((3, count)),
         )
-        self._codes, self._rounds = codes.astype(np.intp), 0
         if sd is not None:
             self._gather, self._scatter = bind(gather, groups), bind(scatter, groups, atoms, labels)
             self._stages, self.moves = self._round(None), [self._move]
@@ -61,14 +61,13 @@ class _Effects(Term):
             stage()
         self._scatter()
 
+    def _rounds(self) -> int:
+        """Beyond the first."""
+        return 0
+
     def _move(self, backward: bool) -> None:
         self._gather()
-        # A sweep that needs a test costs more, so a DP's rounds weigh less in it.
-        self._run(
-            self._stages,
-            self._rounds + 2 * (self.work.corrected and len(self._stages) > 1),
-            backward,
-        )
+        self._run(self._stages, self._rounds(), backward)
 
     @cached_property
     def _curved(self) -> tuple[Curves, list[Callable]]:
@@ -86,7 +85,7 @@ class _Effects(Term):
 
         def propose() -> float:
             before = log_curves()
-            self._run(stages, max(self._rounds, CURVED_ROUNDS), self._values.rng.random() < 0.5)
+            self._run(stages, max(self._rounds(), CURVED_ROUNDS), self._values.rng.random() < 0.5)
             return before - log_curves()
 
         fit_groups(stand_in.rows, stand_in.fit, self._groups, curves, stand_in.scale)
@@ -143,9 +142,12 @@ class DPEffects(_Effects):
         self.mixture, self.owns_mixture = mixture, mixture is not None
         self.name, atoms = source(effect.owner.inputs[1]).name, values.array(effect.owner.inputs[1])
         self.prepare(values, term, atoms, labels, mixture and mixture.spread)
-        # Given the groups' totals, a further round costs no pass over the rows.
-        self._rounds = int(np.clip(len(work.weight) // (600 + 12 * len(labels)) - 1, 0, 7))
-        self._rationed = len(work.weight) < 600 + 12 * len(labels)
+        # Given the groups' totals, a round costs no pass over the rows. So many cost as much.
+        self._affordable = len(work.weight) // (600 + 12 * len(labels))
+
+    def _rounds(self) -> int:
+        """A sweep that needs a test costs more, so rounds weigh less in it."""
+        return min(max(self._affordable - 1, 0), MOST_ROUNDS) + 2 * self.work.corrected
 
     def _round(self, curves: Curves | None) -> list[Callable]:
         shared, labels = (self._values.state, self.mixture), self._labels
@@ -153,7 +155,7 @@ class DPEffects(_Effects):
         assign = bind(allocate, *shared, self._groups.items, curves, labels)
 
         def regroup() -> None:
-            if self.work.thorough or not self._rationed:
+            if self.work.thorough or self._affordable:
                 move()
             assign()
 

@@ -35,7 +35,7 @@ class LatentIntervals(LatentNormal):
         closed = made_by(rv, CountRV) or (not made_by(rv, CensoredRV) and self._ends().size > 1)
         self._family = Intervals._make([*np.zeros((3, len(self.y))), closed])
         self._stand_in: StandIn | None = None
-        self._drawn, self._due, self._sweeps = False, True, 0
+        self._sweeps = self._in_draw = 0
 
     def cost(self) -> float:
         return super().cost() + 15 * self._noisy + (self._stand_in.cost() if self._stand_in else 15)
@@ -59,7 +59,7 @@ class LatentIntervals(LatentNormal):
             self._bounds[:], self._cut = self.rv.owner.op.bounds(self.y, ends, np), ends.copy()
         if not made_by(self.rv, CensoredRV):  # A huge count would round the mean away.
             work.latent[:], work.residual[:] = mean, 0
-        self._drawn, work.corrected = bool(self.mixture), False
+        work.corrected = False
         if self.mixture:
             latent.draw_mixture_latent(
                 self.values.state,
@@ -70,20 +70,28 @@ class LatentIntervals(LatentNormal):
                 rows.root,
             )
 
+    def _summed_now(self) -> bool:
+        """Whether the terms move without the latent responses in this sweep."""
+        burning_in = self.values.tuning and self._sweeps <= BURN_IN
+        return self.summed and not burning_in and not (self._alternates and self._sweeps % 2)
+
+    def _rounds(self, summed: bool) -> int:
+        """How often this sweep draws the latent responses, and the noise given them."""
+        if not summed:
+            return 1
+        if self.mixture:  # A DP given latents is slow, and cheap beside careful moves.
+            return min(1 + int(self._stand_in.cost() / 250 if self._stand_in else 0), MOST_ROUNDS)
+        return self._noisy and self._in_draw % 2 == 0
+
     def update(self, first: bool) -> None:
-        self._sweeps += 1
-        early = self.values.tuning and self._sweeps <= BURN_IN
-        summed = self.summed and not early and not (self._alternates and self._sweeps % 2)
-        self._due = first or not self._due
-        rounds = int(not summed or (self._noisy and self._due))
-        if summed and self.mixture:  # A DP given latents is slow, and cheap beside careful moves.
-            rounds = 1 + int(self._stand_in.cost() / 250 if self._stand_in else 0)
-        for again in range(min(rounds, MOST_ROUNDS)):
-            self._draw_latents()
-            super().update(first and not again)
+        self._sweeps, self._in_draw = self._sweeps + 1, 0 if first else self._in_draw + 1
+        summed = self._summed_now()
+        for again in range(self._rounds(summed)):
+            entering = first and not again
+            if not (entering and self.mixture):  # which `enter` has drawn
+                self._draw_latents()
+            super().update(entering)
             self._update_cutpoints()
-            self._drawn = False
-        self._drawn = False
         if summed and not self.work.corrected:
             # A fit to earlier noise would tie the kernel to the chain's past.
             self._sum_out(self._noisy or self.new_data)
@@ -96,10 +104,9 @@ class LatentIntervals(LatentNormal):
             rows.weight[:], work.corrected = rows.precision * rows.root**2, False
             work.latent[0] = self._stand_in.fit.mean + rows.location / rows.root
             rows.residual.fill(0)
-        if not self._drawn:
-            latent.draw_latent(
-                self.values.state, *self._bounds, work.latent[0], rows.residual, rows.weight
-            )
+        latent.draw_latent(
+            self.values.state, *self._bounds, work.latent[0], rows.residual, rows.weight
+        )
 
     def _update_cutpoints(self) -> None:
         if self._free_gaps:

@@ -15,7 +15,7 @@ from bnpreg.custom_steps.updaters.link import Link
 from bnpreg.custom_steps.updaters.surface import Surface
 from bnpreg.custom_steps.updaters.variance_function import VarianceFunction
 from bnpreg.custom_steps.updaters.working import Likelihood, Term
-from bnpreg.custom_steps.values import Values
+from bnpreg.custom_steps.values import Values, snapshot
 from bnpreg.models.constants import is_random
 from bnpreg.models.outcomes import Latent
 from bnpreg.models.variance_function import LogVariance
@@ -149,19 +149,15 @@ class LatentNormal(Likelihood):
         """
         mixture = self.mixture
         assert mixture is not None
-        arrays = mixture.sticks, mixture.locations, mixture.variances, mixture.concentration
-        items, saved = (
-            summarise(self.rows.standard, mixture.free_locations),
-            [a.copy() for a in arrays],
+        restore = snapshot(
+            mixture.sticks, mixture.locations, mixture.variances, mixture.concentration
         )
+        items = summarise(self.rows.standard, mixture.free_locations)
         before = self._summary_error(items)
         self._move_atoms(items, self._summary_moves)
-        if not (
-            before > -np.inf
-            and self._summary_error(items) - before > -self.values.rng.exponential()
-        ):
-            for array, old in zip(arrays, saved, strict=True):
-                array[:] = old
+        gain = self._summary_error(items) - before
+        if not (before > -np.inf and gain > -self.values.rng.exponential()):
+            restore()
 
     def _update_covariance(self) -> None:
         rows, work, covariance = self.rows, self.work, self.covariance

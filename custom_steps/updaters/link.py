@@ -41,8 +41,8 @@ class Link(Term):
     def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
         super().__init__(work)
         u, knots, included, coefficients, polynomial = term.owner.inputs
-        self._values, self.argument, self.varying = values, source(u), None
-        u, self.index, self.moving = source(u), None, None
+        u = self.argument = source(u)
+        self._values, self.index, self.moving, self.varying = values, None, None, None
         self._term, self._alone, self.training = term, alone, None
         self.direction: Direction | None = None
         self._glide: Callable | None = None
@@ -155,7 +155,7 @@ class Link(Term):
         if self.prior:
             stand_in.run(self, self._move_spline)
             self._move_coefficients(stand_in)
-        if self.direction and self.direction.turns and not self.varying:
+        if self.direction and self.direction.move in self.mean_moves():
             self.direction.move(False, stand_in)
             stand_in.adopt()
 

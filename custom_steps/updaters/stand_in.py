@@ -15,7 +15,7 @@ from bnpreg.custom_steps.base import Tuned
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.stand_in import Fit, assess, keep, log_tie, offer, refit, tie
 from bnpreg.custom_steps.updaters.working import Move, Term, Working
-from bnpreg.custom_steps.values import Values
+from bnpreg.custom_steps.values import Values, snapshot
 
 BURN_IN = 30  # sweeps; far from the posterior, a stand-in that follows the chain would stall it
 
@@ -132,16 +132,14 @@ class StandIn:
         A proposal that is not reversible under the stand-in returns its own log ratio, less the
         likelihood's part, and less what `after` gives once the rows are measured.
         """
-        arrays = [array for _, array, _ in self._values.owned.values()]
-        saved = [array.copy() for array in arrays]
+        restore = snapshot(*[array for _, array, _ in self._values.owned.values()])
         own, (error, gain) = propose(), self._assess()
         ratio = error if own is None else own + gain + after()
         chance = math.exp(min(ratio, 0)) if math.isfinite(ratio) else 0.0
         if self._random() < chance:
             self._keep()
         else:
-            for array, old in zip(arrays, saved, strict=True):
-                array[...] = old
+            restore()
             for term in terms:
                 term.evaluate()
         self._offer()

@@ -12,17 +12,19 @@ from bnpreg.custom_steps.base import Tuned
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
 from bnpreg.custom_steps.kernels.surface_hamiltonian import Masses, Target, place, trajectory
+from bnpreg.custom_steps.values import snapshot
 
 if TYPE_CHECKING:
     from bnpreg.custom_steps.updaters.surface import Surface
 
-DISTANCE = 1.5  # that a light knot's coordinate travels, in the covariates' sds
+FEW_DIMENSIONS = 5  # where neighbours decide a knot's stiffness, and all knots get one mass
+DISTANCE = 0.5, 0.9  # in sds, that an average knot's coordinate travels in few dimensions and many
 TIME = 2.0  # the least length of a trajectory, in conditional sds
 FLOOR = 0.1  # the least mass that is suggested for a knot, over the mean one
 HYPER_STEP = 1.5  # relative to the knots'
 DAMPING = 1e7, 300.0  # mass that holds the shrinkages, and the lengths, until the knots settle
 MOST_LEAPS = 60
-BUDGET = 8e8  # rough nanoseconds a trajectory
+BUDGET = 7e8  # rough nanoseconds a trajectory
 
 
 class Hamiltonian:
@@ -34,6 +36,9 @@ class Hamiltonian:
         self._free_knots = any(knots is free for free in surface.free_sets)
         self._groups = [*surface.hypers, surface.length_hypers]
         hypers, (count, dim) = np.concatenate(self._groups), knots.positions.shape
+        self._many = dim > FEW_DIMENSIONS
+        # In a few fixed dimensions, single knots do as well for their cost.
+        self.share = 1.0 if self._many or surface.length_hypers[0, FREE] else 0.35
         self._free = np.flatnonzero(hypers[:, FREE])
         self._step, self._seen = Tuned(surface.values, 0.2, 0.7, largest=1.0), 0
         self._prior = (knots.whitener**2).sum(0)
@@ -55,7 +60,7 @@ class Hamiltonian:
         gain, by_hyper = max(4 / (10 + self._seen), 0.01), by_hyper[:, self._free]
         squares = (by_knot**2).reshape(-1, len(self._squares)).mean(0)
         self._squares += (np.minimum(squares, 10 * (self._squares + 1)) - self._squares) * gain
-        if accepted and self._free_knots:
+        if accepted and self._free_knots and self._many:
             size = self._masses.sizes.mean()
             self._size += (min(size, 10 * self._size) - self._size) * gain if self._size else size
             share = (1 - FLOOR) * np.mean(self._squares / (self._squares + self._prior))
@@ -67,8 +72,10 @@ class Hamiltonian:
             self._dense += (squares - self._dense) * gain
 
     def leaps(self) -> float:
-        lightest = self._masses.line[0] * np.mean(self._squares + self._prior)
-        time = max(self._free_knots * DISTANCE * lightest**0.5, TIME)
+        time = max(
+            self._free_knots * DISTANCE[self._many] * np.mean(self._squares + self._prior) ** 0.5,
+            TIME,
+        )
         return min(time / self._step.scale, self._most_leaps)
 
     def run(self, evidence: float, annealing: bool) -> float:
@@ -79,14 +86,13 @@ class Hamiltonian:
         masses.axes[:] = self._free_knots * step / np.sqrt(self._squares + self._prior)
         root = np.linalg.inv(np.linalg.cholesky(self._dense + annealing * self._damping))
         masses.root[: len(root), self._free] = HYPER_STEP * step * root
-        start = np.concatenate(self._groups, out=target.hypers).copy()
-        positions = target.knots.positions.copy()
+        restore = snapshot(np.concatenate(self._groups, out=target.hypers), target.knots.positions)
         chance, accepted, evidence = self._trajectory(evidence, forces)
         self._step.record(chance)
         if self._values.tuning:
             self._adapt(forces if accepted else forces[:1], accepted)
         if not accepted:
-            target.hypers[:], target.knots.positions[:] = start, positions
+            restore()
             return self._place()
         d = len(self._groups[0])
         for j, group in enumerate(self._groups):

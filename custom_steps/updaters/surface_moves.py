@@ -12,13 +12,13 @@ from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.knots import Knots, log_knot_prior, move_knot
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
 from bnpreg.custom_steps.updaters.surface_hamiltonian import Hamiltonian
+from bnpreg.custom_steps.values import snapshot
 
 if TYPE_CHECKING:
     from bnpreg.custom_steps.updaters.surface import Surface
 
 TRIES = 4
 FROM_PRIOR = 0.2
-FEW_DIMENSIONS = 5
 BUDGET = 1e8  # rough nanoseconds for single knots, in a sweep that also moves them jointly
 
 
@@ -60,8 +60,6 @@ class SurfaceMoves:
         self._collapse_cost = q * q / 30 + q + (300_000 + (q * d) ** 3 / 20) / rows
         if (free_lengths or free_surface) and not surface.moving_prior:
             self._joint = Hamiltonian(surface, self._gradient_cost * rows)
-        # In a few fixed dimensions, single knots do as well for their cost.
-        self._joint_share = 1.0 if free_lengths or dim > FEW_DIMENSIONS else 0.35
         each = TRIES * column + (20_000 + (q * d) ** 2 * d * 2) / rows
         self._turns = (
             max(int(BUDGET / (each * rows)), 4) if self._joint else len(self._free + self._fixed)
@@ -70,7 +68,7 @@ class SurfaceMoves:
 
     def cost(self) -> float:
         """Of a sweep, in rough nanoseconds a row."""
-        leaps = self._joint_share * (1.5 + 0.8 * self._joint.leaps()) if self._joint else 0
+        leaps = self._joint.share * (1.5 + 0.8 * self._joint.leaps()) if self._joint else 0
         return self._collapse_cost + self._knot_cost + leaps * self._gradient_cost
 
     def run(self, evidence: float, backward: bool, annealing: bool = False) -> None:
@@ -92,15 +90,9 @@ class SurfaceMoves:
         arrays = [system.R, system.order, system.prior, system.active, *surface.hypers]
         if knots:
             own = system.columns[knots.first :][: len(knots.positions)]
-            arrays += [
-                surface.length_hypers,
-                surface.lengths,
-                knots.positions,
-                own,
-                system.gram,
-                surface.P,
-            ]
-        saved = [array.copy() for array in arrays]
+            arrays += [own, knots.positions, system.gram, surface.P]
+            arrays += [surface.length_hypers, surface.lengths]
+        restore = snapshot(*arrays)
         ratio = propose()
         if knots:
             surface.lengths[:] = surface.length_hypers[:, VALUE]
@@ -110,12 +102,11 @@ class SurfaceMoves:
         if ratio > -self._rng.exponential():
             self._evidence = evidence
         else:
-            for array, old in zip(arrays, saved, strict=True):
-                array[...] = old
+            restore()
         return float(np.exp(min(ratio, 0))) if np.isfinite(ratio) else 0.0
 
     def _move_jointly(self, annealing: bool) -> None:
-        if self._joint and self._rng.random() < self._joint_share:
+        if self._joint and self._rng.random() < self._joint.share:
             self._evidence = self._joint.run(
                 self._surface.factor() if self._evidence is None else self._evidence, annealing
             )
