@@ -10,6 +10,7 @@ import pytensor
 from pymc.distributions.transforms import CholeskyCovTransform, LogTransform
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
+from pytensor.scalar import Cast
 
 from bnpreg.custom_steps.graph import Graph, made_by, parameters, source
 from bnpreg.custom_steps.kernels.random import new_state
@@ -75,6 +76,8 @@ class Values:
             return variable.data
         if isinstance(variable, SharedVariable):
             return np.asarray(variable.get_value(borrow=True))
+        if made_by(variable, Cast):  # as PyMC wraps observed counts, which every draw reads
+            return self.constant(variable.owner.inputs[0]).astype(variable.dtype)
         if variable not in self.compiled:
             self.compiled[variable] = pytensor.function([], variable, mode=INTERPRETED)
         return np.asarray(self.compiled[variable]())

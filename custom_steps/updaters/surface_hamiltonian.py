@@ -54,22 +54,28 @@ class Hamiltonian:
         shared = surface.values.state, self._target, self._masses
         self._trajectory = bind(trajectory, *shared, then=(0.0, self._forces))
 
-    def _adapt(self, forces: np.ndarray, accepted: bool) -> None:
-        by_knot, by_hyper = np.split(forces, [self._target.knots.positions.size], axis=1)
-        self._seen += 1
-        gain, by_hyper = max(4 / (10 + self._seen), 0.01), by_hyper[:, self._free]
-        squares = (by_knot**2).reshape(-1, len(self._squares)).mean(0)
+    def _adapt_knots(self, forces: np.ndarray, gain: float, accepted: bool) -> None:
+        squares = (forces**2).reshape(-1, len(self._squares)).mean(0)
         self._squares += (np.minimum(squares, 10 * (self._squares + 1)) - self._squares) * gain
         if accepted and self._free_knots and self._many:
             size = self._masses.sizes.mean()
             self._size += (min(size, 10 * self._size) - self._size) * gain if self._size else size
             share = (1 - FLOOR) * np.mean(self._squares / (self._squares + self._prior))
             self._masses.line[:] = (1 - share, share / self._size) if self._size else (1, 0)
+
+    def _adapt_hypers(self, forces: np.ndarray, gain: float) -> None:
+        sizes = (np.linalg.solve(self._dense, forces.T).T * forces).mean(1)
+        forces = forces / np.sqrt(np.maximum(sizes / 10, 1))[:, None]
+        squares = forces.T @ forces / len(forces) + np.eye(len(self._dense))
+        self._dense += (squares - self._dense) * gain
+
+    def _adapt(self, forces: np.ndarray, accepted: bool) -> None:
+        by_knot, by_hyper = np.split(forces, [self._target.knots.positions.size], axis=1)
+        self._seen += 1
+        gain = max(4 / (10 + self._seen), 0.01)
+        self._adapt_knots(by_knot, gain, accepted)
         if len(self._free):
-            sizes = (np.linalg.solve(self._dense, by_hyper.T).T * by_hyper).mean(1)
-            by_hyper = by_hyper / np.sqrt(np.maximum(sizes / 10, 1))[:, None]
-            squares = by_hyper.T @ by_hyper / len(forces) + np.eye(len(self._dense))
-            self._dense += (squares - self._dense) * gain
+            self._adapt_hypers(by_hyper[:, self._free], gain)
 
     def leaps(self) -> float:
         time = max(

@@ -29,6 +29,18 @@ def multiply(hyper: np.ndarray, log_factor: float) -> float:
     return log_prior(hyper, t + log_factor, hyper[VALUE]) - log_prior(hyper, t, old)
 
 
+def _costs(surface: "Surface") -> tuple[float, float, float]:
+    """Rough nanoseconds a row: to integrate B out, to take a gradient, and to move one knot."""
+    (q, d), rows = surface.B.shape, len(surface.work.weight)
+    column, cube = 1.5 + len(surface.lengths) / 7 + q / 16, (q * d) ** 3
+    joint = surface.parts[1].stop - surface.parts[1].start
+    return (
+        q * q / 30 + q + (300_000 + cube / 20) / rows,
+        2 * joint * column + (100_000 + cube / 15) / rows,
+        TRIES * column + (20_000 + 2 * cube / q) / rows,
+    )
+
+
 class SurfaceMoves:
     def __init__(self, surface: "Surface") -> None:
         self._surface, self._rng, values = surface, surface.values.rng, surface.values
@@ -53,14 +65,9 @@ class SurfaceMoves:
             Tuned(values, 0.2, 0.4) for _ in range(free_lengths * surface.moving_prior)
         ]
         self._parts = [hypers for hypers in surface.hypers if hypers[0, FREE]]
-        (q, d), dim = surface.B.shape, len(surface.lengths)
-        column = 1.5 + dim / 7 + q / 16
-        joint = len(surface.sets[0].positions) if surface.sets else 0
-        self._gradient_cost = 2 * joint * column + (100_000 + (q * d) ** 3 / 15) / rows
-        self._collapse_cost = q * q / 30 + q + (300_000 + (q * d) ** 3 / 20) / rows
+        self._collapse_cost, self._gradient_cost, each = _costs(surface)
         if (free_lengths or free_surface) and not surface.moving_prior:
             self._joint = Hamiltonian(surface, self._gradient_cost * rows)
-        each = TRIES * column + (20_000 + (q * d) ** 2 * d * 2) / rows
         self._turns = (
             max(int(BUDGET / (each * rows)), 4) if self._joint else len(self._free + self._fixed)
         )
