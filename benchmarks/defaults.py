@@ -66,7 +66,8 @@ def surface(name: str) -> dict:
     if test is not None:
         thinned = idata.isel(draw=slice(None, None, 10))
         watch["rmse"] = measure.rmse(model, thinned, test, problem.mean_test.squeeze())
-    return watch | {name: figures[name] for name in ("ess_min", "rhat_max")}
+    mixing = {name: figures[name] for name in ("ess_min", "rhat_max")}
+    return watch | mixing | measure.diagnosis(model, idata)
 
 
 def _index(name: str) -> tuple[Any, Any]:

@@ -6,6 +6,7 @@ import resource
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -98,8 +99,13 @@ def surface_figures(model: Any, idata: Any, seconds: float) -> dict[str, float]:
 
 
 def diagnosis(model: pm.Model, idata: Any) -> dict[str, float]:
-    found = bnp.diagnose(model, idata)
-    return {"diagnose_rhat": found["r_hat"].max(), "diagnose_ess": found["ess_bulk"].min()}
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = bnp.diagnose(model, idata)
+    return {
+        "diagnose_rhat": found["r_hat"].max(),
+        "diagnose_ess": found["ess_bulk"].min(),
+        "warned": any(warning.category is bnp.ConvergenceWarning for warning in caught),
+    }
 
 
 def peak_gb() -> float:

@@ -78,7 +78,8 @@ def surface_model(name: str) -> Any:
 
 def surface(name: str) -> dict:
     model = surface_model(name)
-    ours = measure.surface_figures(model, *measure.sample(model))
+    idata, seconds = measure.sample(model)
+    ours = measure.surface_figures(model, idata, seconds) | measure.diagnosis(model, idata)
     return _beside(ours, "surface_nutpie.py", name, *SURFACES[name][1])
 
 

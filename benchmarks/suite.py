@@ -1,6 +1,5 @@
 """Default runs of every builder, outcome, noise model and step set, on the tables of `varied`."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -30,10 +29,8 @@ OPTIONS: dict[str, dict] = {
 def _run(model: pm.Model, paper: bool = False) -> dict:
     watch, step = measure.Stopwatch(), bnp.paper_steps(model) if paper else None
     idata, seconds = watch("wall", measure.sample, model, 11, step=step)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        figures = measure.diagnosis(model, idata)
-    warned = any(warning.category is bnp.ConvergenceWarning for warning in caught)
-    return watch | figures | {"ess_per_s": figures["diagnose_ess"] / seconds, "warned": warned}
+    figures = measure.diagnosis(model, idata)
+    return watch | figures | {"ess_per_s": figures["diagnose_ess"] / seconds}
 
 
 def _problem(name: str, variant: str) -> tuple[Any, dict]:
