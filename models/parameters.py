@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.transforms import IntervalTransform, LogTransform
 from pymc.logprob.utils import CheckParameterValue
+from pymc.pytensorf import resolve_shapes
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
@@ -44,13 +45,15 @@ def coordinate(name: str, values: Any) -> str:
     return name
 
 
-def _check_shape(name: str, shape: tuple[int, ...], dims: tuple[str, ...]) -> None:
+def _fills(name: str, shape: tuple[int, ...], dims: tuple[str, ...]) -> bool:
+    """Whether a shape is that of `dims`. Raise unless it at least broadcasts to them."""
     if not shape:
-        return
+        return not dims
     wanted = tuple(int(evaluate(pm.modelcontext(None).dim_lengths[dim])) for dim in dims)
     pairs = zip(reversed(shape), reversed(wanted), strict=False)
     if len(shape) > len(wanted) or any(have not in (1, want) for have, want in pairs):
         raise ValueError(f"{name} was given the shape {shape}, and needs {wanted or 'a scalar'}.")
+    return shape == wanted
 
 
 def support(variable: TensorVariable) -> tuple[float, float]:
@@ -104,18 +107,21 @@ def parameter(
         if not np.all(np.isfinite(given)) or (positive and np.any(np.asarray(given) <= 0)):
             kind = "positive" if positive else "finite"
             raise ValueError(f"{name}={given} must be {kind}, or a prior such as pm.Gamma.dist().")
-        _check_shape(name, np.shape(given), dims)
     elif given in model.free_RVs:
         ours(given)
     elif given.owner and isinstance(given.owner.op, pm.Distribution):
-        _check_shape(name, tuple(length or 1 for length in given.type.shape), dims)
+        _fills(name, tuple(length or 1 for length in given.type.shape), dims)
         given = change_dist_size(given, shape[: len(dims) - given.owner.op.ndim_supp])
         variable = model.register_rv(given, name, dims=dims or None)
         if positive and support(variable)[0] < 0:
             raise ValueError(f"{name} is positive; give it a prior such as pm.LogNormal.dist().")
         return ours(variable)
     given = floats(given)
-    return given if given.ndim == len(dims) else pt.broadcast_to(given, shape)
+    lengths = tuple(
+        known or int(evaluate(resolve_shapes([length])[0]))
+        for known, length in zip(given.type.shape, given.shape, strict=True)
+    )
+    return given if _fills(name, lengths, dims) else pt.broadcast_to(given, shape)
 
 
 def _families() -> dict[str, Any]:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import small_models
 
 import bnpreg as bnp
 
@@ -127,3 +128,22 @@ def test_a_hand_written_model_of_two_responses_takes_each_ones_units():
     start = model.initial_point()
     np.testing.assert_allclose(start["f_coefficients"][0], y.mean(0))
     np.testing.assert_allclose(np.exp([start["a_sd_log__"], start["b_sd_log__"]]), y.std(0))
+
+
+def test_a_list_of_one_number_fixes_every_element():
+    def draws(wrap):
+        priors = {"mean_lengths": wrap(1.5), "mean_surface_shrinkage": wrap(0.5)}
+        model = small_models.surface(x="abc", y=small_models.TWO, priors=priors)
+        options = {"chains": 1, "random_seed": 0, "compute_convergence_checks": False}
+        return pm.sample(5, tune=5, model=model, quiet=True, **options).posterior
+
+    assert draws(lambda number: [number])["mean_coefficients"].equals(
+        draws(float)["mean_coefficients"]
+    )
+
+
+@pytest.mark.parametrize("kind", [pm.LogNormal, pm.Data])
+def test_a_variable_of_the_wrong_length_is_refused(kind):
+    x = small_models.table()[["a", "b", "c"]].to_numpy()
+    with pm.Model(), pytest.raises(ValueError, match=r"f_lengths .* \(2,\), and needs \(3,\)"):
+        bnp.thin_plate("f", x, lengths=kind("lengths", np.ones(2)))

@@ -74,9 +74,13 @@ class Surface(Term):
     def cost(self) -> float:
         return self._moves.cost()
 
-    def place(self, knots: Knots) -> None:
-        """Recompute the columns of a set of knots, and their cross-products."""
+    def fill(self, knots: Knots) -> None:
+        """Recompute the columns of a set of knots."""
         plate_columns(knots.z, knots.lengths, knots.positions, self.system.columns[knots.first :])
+
+    def place(self, knots: Knots) -> None:
+        """The same, with their cross-products."""
+        self.fill(knots)
         collapsed.set_gram(self.system, knots.first, knots.first + len(knots.positions))
 
     def set_precision(self) -> float:
@@ -98,8 +102,7 @@ class Surface(Term):
         self.lengths[:] = self.length_hypers[:, VALUE]
         self.system.active[self.first :] = self.included
         for knots in self.sets:
-            columns = self.system.columns[knots.first :]
-            plate_columns(knots.z, knots.lengths, knots.positions, columns)
+            self.fill(knots)
         self.set_precision()
         self._set_value()
 

@@ -11,13 +11,13 @@ import numpy as np
 from bnpreg.custom_steps.base import Tuned
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
-from bnpreg.custom_steps.kernels.surface_hamiltonian import Masses, Target, place, trajectory
+from bnpreg.custom_steps.kernels.surface_hamiltonian import Masses, Target, trajectory
 from bnpreg.custom_steps.values import snapshot
 
 if TYPE_CHECKING:
     from bnpreg.custom_steps.updaters.surface import Surface
 
-FEW_DIMENSIONS = 5  # where neighbours decide a knot's stiffness, and all knots get one mass
+FEW_DIMENSIONS = 5  # up to which a knot's neighbours decide its stiffness, not its coefficient
 DISTANCE = 0.5, 0.9  # in sds, that an average knot's coordinate travels in few dimensions and many
 TIME = 2.0  # the least length of a trajectory, in conditional sds
 FLOOR = 0.1  # the least mass that is suggested for a knot, over the mean one
@@ -32,7 +32,7 @@ class Hamiltonian:
 
     def __init__(self, surface: "Surface", gradient_cost: float) -> None:
         self._most_leaps = min(max(BUDGET / gradient_cost, 4), MOST_LEAPS)
-        self._values, knots = surface.values, surface.sets[0]
+        self._surface, self._values, knots = surface, surface.values, surface.sets[0]
         self._free_knots = any(knots is free for free in surface.free_sets)
         self._groups = [*surface.hypers, surface.length_hypers]
         hypers, (count, dim) = np.concatenate(self._groups), knots.positions.shape
@@ -48,9 +48,9 @@ class Hamiltonian:
         self._damping = np.diag(np.where(self._free < len(hypers) - dim, *DAMPING))
         self._target = Target(surface.system, surface.P, surface.sigma, knots, hypers)
         root = np.zeros((max(len(self._free), 1), len(hypers)))
-        self._masses = Masses(np.array([1.0, 0]), *np.zeros((2, count)), np.zeros(dim), root)
+        sizes, logs = np.zeros((2, count))
+        self._masses = Masses(np.array([1.0, 0]), sizes, logs, np.zeros(dim), root)
         self._forces = np.zeros((MOST_LEAPS + 2, count * dim + len(hypers)))
-        self._place = bind(place, self._target)
         shared = surface.values.state, self._target, self._masses
         self._trajectory = bind(trajectory, *shared, then=(0.0, self._forces))
 
@@ -92,15 +92,18 @@ class Hamiltonian:
         masses.axes[:] = self._free_knots * step / np.sqrt(self._squares + self._prior)
         root = np.linalg.inv(np.linalg.cholesky(self._dense + annealing * self._damping))
         masses.root[: len(root), self._free] = HYPER_STEP * step * root
-        restore = snapshot(np.concatenate(self._groups, out=target.hypers), target.knots.positions)
-        chance, accepted, evidence = self._trajectory(evidence, forces)
+        np.concatenate(self._groups, out=target.hypers)
+        system, knots = target.system, target.knots
+        restore = snapshot(knots.positions, knots.lengths, system.gram, system.R, system.prior)
+        chance, accepted, reached = self._trajectory(evidence, forces)
         self._step.record(chance)
         if self._values.tuning:
             self._adapt(forces if accepted else forces[:1], accepted)
         if not accepted:
             restore()
-            return self._place()
+            self._surface.fill(knots)
+            return evidence
         d = len(self._groups[0])
         for j, group in enumerate(self._groups):
             group[:, VALUE] = target.hypers[j * d :][: len(group), VALUE]
-        return evidence
+        return reached
