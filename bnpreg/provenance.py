@@ -37,7 +37,7 @@ def own_posterior(model: Regression, idata: Any) -> xr.Dataset:
             recorded.shape == values.shape and np.allclose(recorded, values, rtol=1e-12, atol=0)
         ):
             raise ValueError(
-                f"The trace was sampled on other data: its {name} differs from the model's. "
-                "Pass this model's own trace."
+                f"The trace was sampled on other data: its {name} differs from the model's table. "
+                "Pass this model's own trace or, after pm.set_data, build a model of the new table."
             )
     return posterior

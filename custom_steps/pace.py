@@ -29,8 +29,7 @@ def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
 class Pace:
     def __init__(self, conditional: Conditional, tune: int, sweeps: int | None) -> None:
         self._conditional, self._work = conditional, conditional.work
-        small = len(self._work.weight) <= SMALL
-        self._fewest = max(2 + 2 * small, *(term.least_sweeps for term in conditional.terms))
+        self._fewest = 4 if len(self._work.weight) <= SMALL else 2
         self.sweeps, self._wanted = sweeps or self._bounded(1), 1.0
         # The first window is burn-in. Each later one corrects the number of sweeps.
         self._ends = [] if sweeps or tune < 50 else [tune * part // 20 for part in (3, 7, 12, 20)]

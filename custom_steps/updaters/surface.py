@@ -66,10 +66,7 @@ class Surface(Term):
         if self.owned:
             values.own(coefficients)
             self._moves = SurfaceMoves(self)
-            self.moves, self.least_sweeps = (
-                [self._move],
-                3 if self.length_hypers[:, FREE].any() else 1,
-            )
+            self.moves = [self._move]
 
     def cost(self) -> float:
         return self._moves.cost()
@@ -196,7 +193,10 @@ class Surface(Term):
                 swap_knots(self.values.state, knots, self.B[self.first :][own], included)
 
     def watch(self, rows: slice) -> list[np.ndarray]:
-        return [(self.value[:, rows] - self.value.mean(1, keepdims=True)).ravel()]
+        """The shrinkages and lengths show slow changes that are faint in any one row."""
+        hypers = np.concatenate([*self.hypers, self.length_hypers])
+        fitted = self.value[:, rows] - self.value.mean(1, keepdims=True)
+        return [fitted.ravel(), np.log(hypers[hypers[:, FREE] > 0, VALUE])]
 
     def level(self, response: int) -> tuple[float, float] | None:
         if not self.owned:

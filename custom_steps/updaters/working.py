@@ -29,7 +29,6 @@ class Term:
     value: np.ndarray
     response: Any = 0  # which rows of the working arrays it adds to
     uses_blas = False
-    least_sweeps = 1  # in a draw, for a term whose slow changes are too faint for tuning to see
 
     def __init__(self, work: Working) -> None:
         self.work = work
