@@ -44,7 +44,8 @@ BENCHMARKS = [
         for case, variants in SUITE.items()
         for variant in variants.split()
     ),
-    *(f"speed.surface:{name}" for name in ("leverage", "leverage_small", "bivariate")),
+    *(f"speed.surface:{name}" for name in ("leverage", "bivariate")),
+    *(f"speed.surface:leverage_small:{seed}" for seed in (1, 2, 3)),
     "speed.surface_paper:leverage",
     *(
         f"accuracy.score:{case}"

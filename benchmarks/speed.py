@@ -76,11 +76,11 @@ def surface_model(name: str) -> Any:
     return bnp.surface(firms.table, firms.y, x, **SURFACES[name][0])
 
 
-def surface(name: str) -> dict:
+def surface(name: str, seed: str = "1") -> dict:
     model = surface_model(name)
-    idata, seconds = measure.sample(model)
+    idata, seconds = measure.sample(model, int(seed))
     ours = measure.surface_figures(model, idata, seconds) | measure.diagnosis(model, idata)
-    return _beside(ours, "surface_nutpie.py", name, *SURFACES[name][1])
+    return _beside(ours, "surface_nutpie.py", name, "--seed", seed, *SURFACES[name][1])
 
 
 def surface_paper(name: str) -> dict:
