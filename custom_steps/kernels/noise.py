@@ -7,7 +7,7 @@ import numpy as np
 
 from bnpreg.custom_steps.kernels.effects import draw_effects
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
-from bnpreg.custom_steps.kernels.mixture import Mixture
+from bnpreg.custom_steps.kernels.mixture import Mixture, redraw_unused
 from bnpreg.custom_steps.kernels.random import accept, gamma, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample, update_scale
 
@@ -128,3 +128,14 @@ def update_atoms(state: Array, mix: Mixture, rows: Rows) -> None:
     for k in range(len(mix.counts)):
         if mix.counts[k] > 0:
             _update_variance(state, mix, k, mix.dimension * mix.counts[k] / 2, sums[2, k] / 2)
+
+
+@kernel
+def update_mixture(state: Array, mix: Mixture, rows: Rows, thorough: bool) -> None:
+    """The atoms and the rows' precisions, given labels. If `thorough`, `rebreak` must follow."""
+    update_atoms(state, mix, rows)
+    adopt_labels(mix, rows)
+    if thorough:
+        update_base(state, mix)
+    else:
+        redraw_unused(state, mix)

@@ -7,7 +7,7 @@ from bnpreg.custom_steps.graph import made_by, parameters, source
 from bnpreg.custom_steps.kernels import noise
 from bnpreg.custom_steps.kernels.atom_moves import move_atoms, summarise, summary_error
 from bnpreg.custom_steps.kernels.jit import bind
-from bnpreg.custom_steps.kernels.mixture import allocate, rebreak, redraw_unused
+from bnpreg.custom_steps.kernels.mixture import allocate, rebreak
 from bnpreg.custom_steps.updaters.clusters import recognise
 from bnpreg.custom_steps.updaters.covariance import Covariance
 from bnpreg.custom_steps.updaters.effects import normal_level
@@ -52,15 +52,14 @@ class LatentNormal(Likelihood):
     def _bind_mixture(self) -> None:
         state, mixture, rows = self.values.state, self.mixture, self.rows
         self._allocate = bind(allocate, state, mixture, self._items, None, rows.labels)
-        self._adopt = bind(noise.adopt_labels, mixture, rows)
-        if self.owns_mixture:
-            items, self._summary_moves = np.ones((3, 1)), min(30 + len(rows.root) // 12, 4_000)
-            self._move_atoms = bind(move_atoms, state, mixture, None, then=(items, 0))
-            self._summary_error = bind(summary_error, mixture, *self._items, then=(items,))
-            self._update_atoms = bind(noise.update_atoms, state, mixture, rows)
-            self._update_base = bind(noise.update_base, state, mixture)
-            self._rebreak = bind(rebreak, state, mixture, rows.labels[:0])
-            self._redraw_unused = bind(redraw_unused, state, mixture)
+        if not self.owns_mixture:
+            self._adopt = bind(noise.adopt_labels, mixture, rows)
+            return
+        items, self._summary_moves = np.ones((3, 1)), min(30 + len(rows.root) // 12, 4_000)
+        self._move_atoms = bind(move_atoms, state, mixture, None, then=(items, 0))
+        self._summary_error = bind(summary_error, mixture, *self._items, then=(items,))
+        self._given_labels = bind(noise.update_mixture, state, mixture, rows, then=(True,))
+        self._rebreak = bind(rebreak, state, mixture, rows.labels[:0])
 
     def attach(self, terms: list[Term]) -> None:
         values, z = self.values, self.z
@@ -133,14 +132,12 @@ class LatentNormal(Likelihood):
         if first and self.owns_mixture and self.values.rng.random() < SUMMARY_SHARE:
             self._move_on_summary()
         self._allocate()
-        if self.owns_mixture:
-            self._update_atoms()
-        self._adopt()
-        if self.owns_mixture and self.work.thorough:
-            self._update_base()
+        if not self.owns_mixture:
+            self._adopt()
+            return
+        self._given_labels(self.work.thorough)
+        if self.work.thorough:
             self._rebreak()
-        elif self.owns_mixture:
-            self._redraw_unused()
 
     def _move_on_summary(self) -> None:
         """Move the atoms on a histogram of the errors, and correct with the exact likelihood.
