@@ -103,8 +103,8 @@ def tools(problem: str) -> dict:
     return watch
 
 
-def cores() -> dict:
-    watch, (model, _) = measure.Stopwatch(), _index("district")
+def cores(problem: str) -> dict:
+    watch, (model, _) = measure.Stopwatch(), _index(problem)
     for count in (1, 2):
         idata = pm.sample(model=model, chains=2, cores=count, random_seed=1, quiet=True)
         watch[f"chains_on_{count}_s"] = idata.posterior.attrs["sampling_time"]

@@ -55,7 +55,8 @@ BENCHMARKS = [
     *(f"accuracy.bambi:{case}" for case in GLMMS),
     *(f"defaults.surface:{name}" for name in ("leverage", "concrete", "units", "wide", "long")),
     *(f"defaults.tools:{name}" for name in ("clinic", "district")),
-    *(f"defaults.{name}" for name in ("nation", "cores", "start_up")),
+    *(f"defaults.{name}" for name in ("nation", "start_up")),
+    *(f"defaults.cores:{name}" for name in ("district", "cohort")),
     *(
         f"defaults.rows:{builder}:{10**power}"
         for builder in ("single_index", "surface")
