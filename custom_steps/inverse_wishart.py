@@ -58,7 +58,7 @@ class InverseWishartProposal(Step):
         self, covariance: Covariance, surface: Surface, sigma: np.ndarray
     ) -> tuple[float, tuple[float, np.ndarray]]:
         """Move to `sigma`. Return its log posterior, and the nu and scale proposed from there."""
-        system, q = surface.system, len(surface.B)
+        system = surface.system
         if (prior := covariance.hyper) is None:
             nu, scale, inside = float(covariance.nu), covariance.scale, 1.0
             log_prior = _log_inverse_wishart(sigma, nu, scale)
@@ -74,7 +74,7 @@ class InverseWishartProposal(Step):
         covariance.matrix[:], system.noise[:] = sigma, inside * np.linalg.inv(sigma)
         logp = log_prior + surface.factor() + constant(system, surface.P)
         B = solve(system, np.zeros(len(system.R)))
-        residual = system.columns[q:] - (B.T * system.active) @ system.columns[:q]
+        residual = surface.responses - (B.T * system.active) @ surface.design
         scatter = inside * (residual * system.weight) @ residual.T + surface.scatter(B)
         return logp, (nu + len(system.weight), scale + scatter)
 

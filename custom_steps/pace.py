@@ -14,7 +14,9 @@ FEW = 20  # quantities, among which the slowest is no accident
 SMALL = 2_500  # rows, up to which weak data mix slowly and sweeps are cheap
 TARGET = 1.8  # the autocorrelation time, in draws, to settle for
 OVERHEAD, ROW_OVERHEAD = 1.15e5, 60  # rough nanoseconds that a draw costs beside its sweeps
-BUDGET = 5e7  # rough nanoseconds, which further sweeps in a draw must not exceed
+PATIENCE = 3e7  # rough nanoseconds a draw, past which fewer sweeps than wanted will do ...
+ENOUGH = 0.6  # ... down to this share of them
+BUDGET = 3e8  # which further sweeps in a draw must not exceed
 
 
 def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
@@ -39,8 +41,8 @@ class Pace:
     def _bounded(self, sweeps: float) -> int:
         cost = self._conditional.cost() + 25_000
         least = 1.6 * (OVERHEAD + ROW_OVERHEAD * len(self._work.weight)) / cost
-        budget = BUDGET * max(len(self._work.noise) - 1, 1)  # Many responses earn a longer wait.
-        return max(1, round(min(max(sweeps, least, self._fewest), budget / cost)))
+        affordable = max(PATIENCE / cost, min(ENOUGH * sweeps, BUDGET / cost))
+        return max(1, round(min(max(sweeps, least, self._fewest), affordable)))
 
     def record(self) -> None:
         if not self._ends:

@@ -14,6 +14,7 @@ from bnpreg.custom_steps.updaters.covariance import Covariance
 from bnpreg.custom_steps.updaters.effects import DPEffects
 from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
 from bnpreg.custom_steps.updaters.link import Link
+from bnpreg.custom_steps.updaters.single_knots import SingleKnots
 from bnpreg.custom_steps.updaters.stand_in import StandIn
 from bnpreg.custom_steps.updaters.surface_moves import SurfaceMoves
 from bnpreg.custom_steps.updaters.working import Likelihood
@@ -209,6 +210,15 @@ def sorted_sticks(monkeypatch):
     return index(group="school")
 
 
+def spares_from_a_wider_prior(monkeypatch):
+    def wrong(right, self, knots):
+        knots.root[:] *= 1.3
+        return right(self, knots)
+
+    _wrap(monkeypatch, SingleKnots, "_turns", wrong)
+    return surface(surface_knots=0, additive_knots=2)
+
+
 @pytest.mark.parametrize(
     "plant",
     [
@@ -218,6 +228,7 @@ def sorted_sticks(monkeypatch):
         miscounted_rows,
         uncorrected_stand_in,
         sorted_sticks,
+        spares_from_a_wider_prior,
     ],
 )
 def test_the_harness_finds_a_planted_error(plant, monkeypatch):

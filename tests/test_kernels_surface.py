@@ -11,10 +11,11 @@ from scipy import linalg, special, stats
 from small_models import TWO, surface
 
 import bnpreg as bnp
-from bnpreg.custom_steps.kernels import collapsed, plate
+from bnpreg.custom_steps.kernels import collapsed, plate, products
 from bnpreg.custom_steps.kernels import surface_hamiltonian as hamiltonian
 from bnpreg.custom_steps.kernels.arithmetic import BLOCK
-from bnpreg.custom_steps.kernels.knots import Knots
+from bnpreg.custom_steps.kernels.jit import bind
+from bnpreg.custom_steps.kernels.knots import Knots, move_knot, trade_knots
 from bnpreg.custom_steps.kernels.random import new_state
 from bnpreg.custom_steps.updaters.surface_densities import knot_density, set_knot, shrinkage_density
 from bnpreg.models.coefficients import prior_precision
@@ -50,9 +51,19 @@ def test_plate_columns_and_their_derivatives(rng, axes, rows):
 @pytest.mark.parametrize(("a", "b"), [(0, 3), (1, 1), (4, 2), (5, 7), (9, 4)])
 def test_cross(rng, rows, a, b):
     new, old, w = rng.normal(size=(a, rows)), rng.normal(size=(b, rows)), rng.gamma(2, size=rows)
-    for other, within in ((old, plate.APART), (new, 0), (np.vstack([old, new, old]), b)):
+    for other, within in ((old, products.APART), (new, 0), (np.vstack([old, new, old]), b)):
         dense = np.column_stack([new * w @ other.T, new**2 @ w])
-        np.testing.assert_allclose(plate.cross(new, other, w, within), dense, atol=1e-10)
+        np.testing.assert_allclose(products.cross(new, other, w, within), dense, atol=1e-10)
+
+
+@pytest.mark.parametrize(("count", "rows"), [(1, 1), (4, 16), (7, 43)])
+def test_aligned_columns_are_mixed(rng, count, rows):
+    columns, four = products.aligned(count, rows + 2), np.ones((4, rows))
+    assert not columns.any()
+    assert all(column.ctypes.data % 64 == 0 for column in columns)
+    columns[:], mixing = rng.normal(size=columns.shape), rng.normal(size=(4, count))
+    products.mix(np.pad(mixing, (0, 3)), columns, 2, rows, four)
+    np.testing.assert_allclose(four, mixing @ columns[:, 2 : rows + 2], atol=1e-12)
 
 
 def evidence(system, P, *prior):
@@ -69,8 +80,8 @@ def test_the_marginal_likelihood_matches_the_authors_program(number):
     system = collapsed.new_system(
         np.array(case["mu"]), component, np.ones(z.shape[1]), np.linalg.inv(sigma)
     )
-    X = system.columns[:7]
-    X[1:3], system.columns[7:] = z, np.array(reference["Y"]).T[: len(sigma)]
+    X, Y = np.split(system.columns[:, : z.shape[1]], [7])
+    X[1:3], Y[:] = z, np.array(reference["Y"]).T[: len(sigma)]
     plate.plate_columns(z, np.ones(2), np.array(case["surface_knots"]), X[3:5])
     for j, knots in enumerate(case["additive_knots"]):
         plate.plate_columns(z[j : j + 1], np.ones(1), np.array([knots]), X[5 + j :])
@@ -83,9 +94,9 @@ def some_system(rng, d):
     """Unequal weights, a prior mean, a full P for the linear part and a knot switched off."""
     sigma, component = np.eye(d) + 0.4, np.repeat(np.arange(3), [2, 3, 2])
     system = collapsed.new_system(
-        rng.normal(size=(7, d)), component, rng.gamma(3, size=14), np.linalg.inv(0.7 * sigma)
+        rng.normal(size=(7, d)), component, rng.gamma(3, size=16), np.linalg.inv(0.7 * sigma)
     )
-    system.columns[1:], system.active[3] = rng.normal(size=(6 + d, 14)), 0
+    system.columns[1:], system.active[3] = rng.normal(size=(6 + d, 16)), 0
     P, shrinkages = linalg.block_diag([[2, 0.5], [0.5, 1]], np.eye(5)), rng.gamma(2, size=(3, d))
     found = evidence(system, P, sigma, shrinkages)
     for row, root in zip(system.prior, np.sqrt(shrinkages), strict=True):
@@ -127,8 +138,8 @@ def test_factor(rng, d):
 def test_columns_are_dropped_scored_and_appended_exactly(rng, d):
     system, P, _ = some_system(rng, d)
     for column, on in zip(rng.integers(2, 7, 12), rng.random(12) < 0.7, strict=True):
-        new = rng.normal(size=(1, 14))
-        crosses = plate.cross(new, system.columns, system.weight, plate.APART)
+        new = rng.normal(size=(1, 16))
+        crosses = products.cross(new, system.columns, system.weight, products.APART)
         collapsed.drop(system, column)
         present, absent = (
             collapsed.score(
@@ -136,7 +147,8 @@ def test_columns_are_dropped_scored_and_appended_exactly(rng, d):
             )
             for c in (crosses, 0 * crosses)
         )
-        collapsed.append(system, new[0], crosses, bool(on))
+        collapsed.append(system, crosses, bool(on))
+        system.columns[column] = new
         assert_factor_is_exact(system, P)
         gram = system.columns * system.weight @ system.columns.T
         np.testing.assert_allclose(system.gram, gram, atol=1e-10)
@@ -145,6 +157,60 @@ def test_columns_are_dropped_scored_and_appended_exactly(rng, d):
             for active in (np.where(np.arange(7) == column, x, system.active) for x in (1, 0))
         )
         assert present - absent == pytest.approx(with_it - without, abs=1e-8)
+
+
+@pytest.mark.parametrize(("d", "spares", "seen"), [(1, 2, 2), (1, 9, 4), (2, 5, 5)])
+def test_columns_and_factor_follow_the_knots_that_move(rng, d, spares, seen):
+    system, P, _ = some_system(rng, d)
+    (positions, centres), z = rng.normal(size=(2, 3, 2)), rng.normal(size=(2, 16))
+    knots = Knots(positions, centres, np.eye(2), np.eye(2), z, np.ones(2), 2)
+    system.columns[2:5], system.active[3] = dense_columns(z, 1, positions), 1
+    evidence(system, P, np.eye(d), np.ones((3, d)))
+    shared = new_state(rng), system, knots, np.array([np.inf, 0, 1]), np.empty((spares, 16))
+    visited = set()
+    for k in rng.integers(3, size=15):
+        trade_knots(*shared, seen)
+        visited.update(positions[:, 0])
+        move_knot(*shared, k)
+        np.testing.assert_allclose(system.columns[2:5], dense_columns(z, 1, positions), atol=1e-10)
+        gram = system.columns * system.weight @ system.columns.T
+        np.testing.assert_allclose(system.gram, gram, atol=1e-9)
+        assert_factor_is_exact(system, P)
+    assert len(visited) > 20
+
+
+@pytest.mark.parametrize("trading", [True, False])
+def test_two_knots_on_a_line_have_the_posterior_of_a_grid(rng, trading):
+    """The data move them far from their priors, which Geweke's small tables cannot."""
+    z, centres, root = rng.normal(size=(1, 16)), np.array([[-0.8], [0.6]]), np.full((1, 1), 0.7)
+    system = collapsed.new_system(np.full((3, 1), 0.1), np.array([0, 1, 1]), np.ones(16), np.eye(1))
+    knots = Knots(centres.copy(), centres, root, 1 / root, z, np.ones(1), 1)
+    system.columns[3] = 2 * np.sin(2 * z[0])
+
+    def log_posterior(positions):
+        system.columns[1:3] = dense_columns(z, 1, positions)
+        prior = stats.norm(centres, 0.7).logpdf(positions).sum()
+        return prior + evidence(system, np.eye(3), np.eye(1), np.ones((3, 1)))
+
+    def features(x):
+        return np.column_stack([x, x**2, x.prod(1)])
+
+    grid = np.dstack(np.meshgrid(*[np.linspace(-4, 4, 61)] * 2)).reshape(-1, 2)
+    exact = special.softmax([log_posterior(point[:, None]) for point in grid]) @ features(grid)
+    log_posterior(centres)
+    shared = new_state(rng), system, knots, np.full(2, np.inf), np.empty((6, 16))
+    moves = (
+        [bind(trade_knots, *shared, 4)]
+        if trading
+        else [bind(move_knot, *shared, k) for k in (0, 1)]
+    )
+    draws = np.empty((100_000, 2))
+    for draw in draws:
+        for move in moves:
+            move()
+        draw[:] = knots.positions[:, 0]
+    batches = features(draws).reshape(50, -1, 5).mean(1)
+    assert np.all(np.abs(batches.mean(0) - exact) < 4 * stats.sem(batches))
 
 
 def collapsed_by_autodiff(model, point):
@@ -205,7 +271,7 @@ def test_the_force_is_the_gradient_of_what_a_trajectory_conserves(rng, d):
     system, P, _ = some_system(rng, d)
     root = np.array([[1.2, 0], [0.4, 0.8]])
     positions, centres = rng.normal(size=(2, 3, 2))
-    z = rng.normal(size=(2, 14))
+    z = rng.normal(size=(2, 16))
     knots = Knots(positions, centres, root, np.linalg.inv(root), z, np.ones(2), 2)
     hypers = np.column_stack([np.ones((3 * d + 2, 2)), rng.gamma(2, 0.1, (3 * d + 2, 5))])
     target = hamiltonian.Target(system, P, np.eye(d) + 0.4, knots, hypers)

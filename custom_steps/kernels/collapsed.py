@@ -12,12 +12,12 @@ import numpy as np
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, cholesky, dot
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.lapack import upper_factor
-from bnpreg.custom_steps.kernels.plate import cross
+from bnpreg.custom_steps.kernels.products import aligned, cross
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample
 
 
 class System(NamedTuple):
-    columns: Array  # the design's columns, then the responses
+    columns: Array  # the design's columns, then the responses; they may be padded
     weight: Array
     gram: Array  # of `columns`, weighted
     active: Array
@@ -31,8 +31,10 @@ class System(NamedTuple):
 
 def new_system(mean: Array, component: Array, weight: Array, noise: Array) -> System:
     q, d = mean.shape
+    columns = aligned(q + d, len(weight))
+    columns[0] = 1
     return System(
-        columns=np.ones((q + d, len(weight))),
+        columns=columns,
         weight=weight,
         gram=np.zeros((q + d, q + d)),
         active=np.ones(q, np.int64),
@@ -202,10 +204,9 @@ def score(system: System, column: int, square: float, Z: Array, L: Array) -> flo
 
 
 @kernel
-def append(system: System, values: Array, crosses: Array, on: bool) -> None:
-    """Put the dropped column back with these values, whose products are `crosses`."""
+def append(system: System, crosses: Array, on: bool) -> None:
+    """Put the dropped column back, with the products `crosses`. The caller fills in its values."""
     R, column, d = system.R, system.order[-1], len(system.noise)
-    assign(system.columns[column], values)
     for j in range(len(system.gram)):
         system.gram[j, column] = system.gram[column, j] = crosses[0, -1 if j == column else j]
     system.active[column] = on

@@ -6,7 +6,8 @@ from bnpreg.custom_steps.kernels.arithmetic import backward, dot, forward
 from bnpreg.custom_steps.kernels.collapsed import System, reduce, score
 from bnpreg.custom_steps.kernels.jit import Array, kernel
 from bnpreg.custom_steps.kernels.knots import Knots, log_knot_prior
-from bnpreg.custom_steps.kernels.plate import APART, cross, plate_derivatives
+from bnpreg.custom_steps.kernels.plate import plate_derivatives
+from bnpreg.custom_steps.kernels.products import APART, cross
 
 
 @kernel

@@ -1,26 +1,36 @@
-"""Thin-plate columns and their weighted cross-products. Arrays hold one column in each row."""
+"""Thin-plate columns and their derivatives. Arrays hold one column in each row."""
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import BLOCK, dot, log
+from bnpreg.custom_steps.kernels.arithmetic import BLOCK, assign, log
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
-from bnpreg.custom_steps.kernels.lapack import multiply
+from bnpreg.custom_steps.kernels.products import add_products, aligned, mix
 
-APART = 2**40  # for columns that are not among the old ones
+TINY = 1e-24  # the least square: above its rounding error, so that a column gives back its log
+
+
+@leaf
+def _axis(z: Array, lengths: Array, knot: Array, j: int, start: int) -> tuple[Array, float, float]:
+    """A covariate, its scale and the knot's scaled position. Past the last one the scale is 0."""
+    k = min(j, len(z) - 1)
+    scale = (j == k) / lengths[k]
+    return z[k][start:], scale, scale * knot[k]
 
 
 @leaf
 def _squares(z: Array, lengths: Array, knot: Array, start: int, out: Array) -> None:
-    last = len(z) - 1
-    values, centre, scale = z[last][start:], knot[last], lengths[last] ** -2
-    for i in range(len(out)):
-        out[i] = 1e-100 + scale * (values[i] - centre) ** 2
-    for j in range(0, last, 3):
-        k, m = min(j + 1, last), min(j + 2, last)
-        a, b, c, s, t, u = z[j][start:], z[k][start:], z[m][start:], knot[j], knot[k], knot[m]
-        f, g, h = lengths[j] ** -2, (k < last) / lengths[k] ** 2, (m < last) / lengths[m] ** 2
+    for j in range(0, len(z), 4):
+        (a, e, s), (b, f, t) = (
+            _axis(z, lengths, knot, j, start),
+            _axis(z, lengths, knot, j + 1, start),
+        )
+        (c, g, u), (d, h, v) = (
+            _axis(z, lengths, knot, j + 2, start),
+            _axis(z, lengths, knot, j + 3, start),
+        )
         for i in range(len(out)):
-            out[i] += f * (a[i] - s) ** 2 + g * (b[i] - t) ** 2 + h * (c[i] - u) ** 2
+            first = (e * a[i] - s) ** 2 + (f * b[i] - t) ** 2
+            out[i] = (out[i] if j else TINY) + first + (g * c[i] - u) ** 2 + (h * d[i] - v) ** 2
 
 
 @leaf
@@ -28,7 +38,7 @@ def plate_columns(z: Array, lengths: Array, knots: Array, out: Array) -> None:
     """out[k] = r^2 log r, where r is each row's scaled distance to knot k."""
     for start in range(0, z.shape[1], BLOCK):
         for k in range(len(knots)):
-            block = out[k][start : start + BLOCK]
+            block = out[k][start : min(start + BLOCK, z.shape[1])]
             _squares(z, lengths, knots[k], start, block)
             for i in range(len(block)):
                 block[i] *= log(block[i]) / 2
@@ -43,30 +53,38 @@ def plate_pull(
     That gradient is mixing @ columns, times `weight`. The result has a row for each knot, and a
     last one for the log lengths.
     """
-    out, scratch = np.zeros((len(knots) + 1, len(z))), np.empty((2, BLOCK))
-    pull = np.empty((len(knots), BLOCK))
+    count, dim = knots.shape
+    padded, moments = np.zeros((count + 3, len(columns) + 3)), np.zeros((count + 3, dim + 1))
+    for k in range(count):
+        assign(padded[k][: len(columns)], mixing[k])
+    out, sums, scratch = np.zeros((count + 1, dim)), np.zeros(count), aligned(6, BLOCK)
     for start in range(0, len(weight), BLOCK):
         w = weight[start : start + BLOCK]
-        block, total = scratch[0][: len(w)], scratch[1]
-        multiply(mixing, columns, start, pull)
+        squares, total = scratch[4][: len(w)], scratch[5]
         for i in range(len(w)):
             total[i] = 0.0
-        for k in range(len(knots)):
-            source, column, whole = pull[k], columns[first + k][start:], 0.0
-            _squares(z, lengths, knots[k], start, block)
-            for i in range(len(w)):  # A column gives the log of its squares for one division.
-                block[i] = (2 * column[i] / block[i] + 1) * source[i] * w[i]
-                total[i] += block[i]
-                whole += block[i]
-            for j in range(len(z)):
-                centre, moment = knots[k, j], dot(block, z[j][start:])
-                out[k, j] += (centre * whole - moment) / lengths[j] ** 2
-                out[-1, j] -= centre * (centre * whole - 2 * moment) / lengths[j] ** 2
-        for j in range(len(z)):
+        for top in range(0, count, 4):
+            mix(padded[top:], columns, start, len(w), scratch)
+            for k in range(top, min(top + 4, count)):
+                pull, column, whole = scratch[k - top], columns[first + k][start:], 0.0
+                _squares(z, lengths, knots[k], start, squares)
+                for i in range(len(w)):  # A column gives the log of its squares for one division.
+                    pull[i] *= (2 * column[i] / squares[i] + 1) * w[i]
+                    total[i] += pull[i]
+                    whole += pull[i]
+                sums[k] += whole
+            for j in range(0, dim, 2):
+                add_products(scratch, z, j, start, len(w), moments[top:])
+        for j in range(dim):
             values, second = z[j][start:], 0.0
             for i in range(len(w)):
                 second += total[i] * values[i] ** 2
             out[-1, j] -= second / lengths[j] ** 2
+    for k in range(count):
+        for j in range(dim):
+            centre = knots[k, j]
+            out[k, j] = (centre * sums[k] - moments[k, j]) / lengths[j] ** 2
+            out[-1, j] -= centre * (centre * sums[k] - 2 * moments[k, j]) / lengths[j] ** 2
     return out
 
 
@@ -82,42 +100,3 @@ def plate_derivatives(z: Array, lengths: Array, knot: Array, out: Array) -> None
         row, values, centre, scale = out[j + 1], z[j], knot[j], lengths[j] ** -2
         for i in range(len(row)):
             row[i] = factor[i] * scale * (centre - values[i])
-
-
-@kernel
-def cross(new: Array, old: Array, weight: Array, within: int) -> Array:
-    """new W old', with each new column's own weighted square as one more entry of its row.
-
-    `within` is where `new` starts among the old columns, or `APART`. Symmetry then saves work.
-    Blocks of 4 by 2 products stay in registers, which beats BLAS on such thin matrices.
-    """
-    a, b = len(new), len(old)
-    out, weighted = np.zeros((a + 3, b + 2)), np.zeros((4, BLOCK))
-    for start in range(0, len(weight), BLOCK):
-        w = weight[start : start + BLOCK]
-        for i in range(0, a, 4):
-            for k in range(min(4, a - i)):
-                source, target, square = new[i + k][start:], weighted[k], 0.0
-                for r in range(len(w)):
-                    target[r] = w[r] * source[r]
-                    square += target[r] * source[r]
-                out[i + k, b + 1] += square
-            u0, u1, u2, u3 = weighted[0], weighted[1], weighted[2], weighted[3]
-            for j in range(0, b, 2):
-                if within <= j and j + 1 < within + i:
-                    continue
-                v0, v1 = old[j][start:], old[min(j + 1, b - 1)][start:]
-                p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = 0.0
-                for r in range(len(w)):
-                    x, y = v0[r], v1[r]
-                    p0, p1, p2, p3 = p0 + x * u0[r], p1 + x * u1[r], p2 + x * u2[r], p3 + x * u3[r]
-                    q0, q1, q2, q3 = q0 + y * u0[r], q1 + y * u1[r], q2 + y * u2[r], q3 + y * u3[r]
-                for k, (p, q) in enumerate(((p0, q0), (p1, q1), (p2, q2), (p3, q3))):
-                    out[i + k, j] += p
-                    out[i + k, j + 1] += q
-    result = np.empty((a, b + 1))
-    for i in range(a):
-        for j in range(b):
-            result[i, j] = out[j - within, within + i] if 0 <= j - within < i else out[i, j]
-        result[i, b] = out[i, b + 1]
-    return result

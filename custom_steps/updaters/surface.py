@@ -9,7 +9,8 @@ from pytensor.graph.basic import Variable
 from bnpreg.custom_steps.graph import made_by, parameters, source
 from bnpreg.custom_steps.kernels import collapsed
 from bnpreg.custom_steps.kernels.knots import Knots, swap_knots
-from bnpreg.custom_steps.kernels.plate import cross, plate_columns
+from bnpreg.custom_steps.kernels.plate import plate_columns
+from bnpreg.custom_steps.kernels.products import cross
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
 from bnpreg.custom_steps.updaters.covariance import as_matrix
 from bnpreg.custom_steps.updaters.knot_sets import knot_sets
@@ -36,8 +37,11 @@ class Surface(Term):
         self.system = collapsed.new_system(
             values.array(mean), values.constant(component), work.weight, work.noise
         )
-        self.system.columns[1 : 1 + self._z.shape[1]] = self._z.T
         self.first = 1 + self._z.shape[1]
+        self.design, self.responses = np.split(
+            self.system.columns[:, : len(self._z)], [len(self.B)]
+        )
+        self.design[1 : self.first] = self._z.T
         ends = np.searchsorted(self.system.component, range(4))
         self.parts = [slice(*pair) for pair in pairwise(ends)]
         self.included = values.array(included)
@@ -59,7 +63,7 @@ class Surface(Term):
         self.sets, self.free_sets = knot_sets(values, term, bent, self.first, users)
         self.lengths = self.sets[0].lengths if 1 in self.system.component else np.ones(len(bent))
         self.selects = self.owned and values.can_own(included, term, family=pm.Bernoulli)
-        self.inclusion = np.ones(len(self.included))
+        self.inclusion, self.log_odds = np.ones((2, len(self.included)))
         if self.selects:
             self.inclusion = values.array(parameters(included)[0], self.included.shape)
             values.own(included)
@@ -70,6 +74,9 @@ class Surface(Term):
 
     def cost(self) -> float:
         return self._moves.cost()
+
+    def is_free(self, knots: Knots) -> bool:
+        return any(knots is free for free in self.free_sets)
 
     def fill(self, knots: Knots) -> None:
         """Recompute the columns of a set of knots."""
@@ -104,7 +111,7 @@ class Surface(Term):
         self._set_value()
 
     def _set_value(self) -> None:
-        self.value = (self.B.T * self.system.active) @ self.system.columns[: len(self.B)]
+        self.value = (self.B.T * self.system.active) @ self.design
 
     def shrinkages(self) -> np.ndarray:
         return np.array([hypers[:, VALUE] for hypers in self.hypers])
@@ -114,7 +121,7 @@ class Surface(Term):
 
     def collapse(self) -> float:
         """Take the term out of the residual, integrate B out and return the log evidence."""
-        np.add(self.work.residual, self.value, out=self.system.columns[len(self.B) :])
+        np.add(self.work.residual, self.value, out=self.responses)
         collapsed.set_gram(self.system, 0, len(self.system.gram))
         evidence = self.factor()
         if not np.isfinite(evidence):
@@ -128,7 +135,7 @@ class Surface(Term):
         self.B[:] = collapsed.solve(self.system, self.values.rng.standard_normal(self.B.size))
         self.included[:] = self.system.active[self.first :]
         self._set_value()
-        np.subtract(self.system.columns[len(self.B) :], self.value, out=self.work.residual)
+        np.subtract(self.responses, self.value, out=self.work.residual)
 
     def _move(self, backward: bool) -> None:
         self._moves.run(self.collapse(), backward)

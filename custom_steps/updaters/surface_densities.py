@@ -9,7 +9,8 @@ from bnpreg.custom_steps.kernels import slice as hyper
 from bnpreg.custom_steps.kernels.collapsed import append
 from bnpreg.custom_steps.kernels.knot_derivatives import knot_derivatives
 from bnpreg.custom_steps.kernels.knots import Knots, log_knot_prior
-from bnpreg.custom_steps.kernels.plate import APART, cross, plate_columns
+from bnpreg.custom_steps.kernels.plate import plate_columns
+from bnpreg.custom_steps.kernels.products import APART, cross
 from bnpreg.custom_steps.kernels.surface_gradient import by_shrinkages, moments
 from bnpreg.custom_steps.updaters.surface import Surface
 
@@ -46,14 +47,10 @@ def set_knot(surface: Surface, knots: Knots, k: int, position: np.ndarray) -> fl
     if surface.moving_prior:
         surface.place(knots)
         return surface.set_precision() + surface.factor()
-    column = np.empty((1, knots.z.shape[1]))
+    column = system.columns[knots.first + k, None]
     plate_columns(knots.z, knots.lengths, knots.positions[k : k + 1], column)
-    append(
-        system,
-        column[0],
-        cross(column, system.columns, system.weight, APART),
-        bool(system.active[knots.first + k]),
-    )
+    crosses = cross(column, system.columns, system.weight, APART)
+    append(system, crosses, bool(system.active[knots.first + k]))
     return 0.0
 
 

@@ -24,7 +24,7 @@ FLOOR = 0.1  # the least mass that is suggested for a knot, over the mean one
 HYPER_STEP = 1.5  # relative to the knots'
 DAMPING = 1e7, 300.0  # mass that holds the shrinkages, and the lengths, until the knots settle
 MOST_LEAPS = 60
-BUDGET = 7e8  # rough nanoseconds a trajectory
+BUDGET = 9e8  # rough nanoseconds a trajectory
 
 
 class Hamiltonian:
@@ -33,7 +33,7 @@ class Hamiltonian:
     def __init__(self, surface: "Surface", gradient_cost: float) -> None:
         self._most_leaps = min(max(BUDGET / gradient_cost, 4), MOST_LEAPS)
         self._surface, self._values, knots = surface, surface.values, surface.sets[0]
-        self._free_knots = any(knots is free for free in surface.free_sets)
+        self._free_knots = surface.is_free(knots)
         self._groups = [*surface.hypers, surface.length_hypers]
         hypers, (count, dim) = np.concatenate(self._groups), knots.positions.shape
         self._many = dim > FEW_DIMENSIONS

@@ -8,18 +8,14 @@ import numpy as np
 from scipy.special import logit
 
 from bnpreg.custom_steps.base import Tuned
-from bnpreg.custom_steps.kernels.jit import bind
-from bnpreg.custom_steps.kernels.knots import Knots, log_knot_prior, move_knot
+from bnpreg.custom_steps.kernels.knots import Knots, log_knot_prior
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
+from bnpreg.custom_steps.updaters.single_knots import SingleKnots
 from bnpreg.custom_steps.updaters.surface_hamiltonian import Hamiltonian
 from bnpreg.custom_steps.values import snapshot
 
 if TYPE_CHECKING:
     from bnpreg.custom_steps.updaters.surface import Surface
-
-TRIES = 4
-FROM_PRIOR = 0.2
-BUDGET = 1e8  # rough nanoseconds for single knots, in a sweep that also moves them jointly
 
 
 def multiply(hyper: np.ndarray, log_factor: float) -> float:
@@ -30,53 +26,45 @@ def multiply(hyper: np.ndarray, log_factor: float) -> float:
 
 
 def _costs(surface: "Surface") -> tuple[float, float, float]:
-    """Rough nanoseconds a row: to integrate B out, to take a gradient, and to move one knot."""
+    """Rough nanoseconds a row: to integrate B out, to take a gradient, and for a new column."""
     (q, d), rows = surface.B.shape, len(surface.work.weight)
     column, cube = 1.5 + len(surface.lengths) / 7 + q / 16, (q * d) ** 3
     joint = surface.parts[1].stop - surface.parts[1].start
     return (
         q * q / 30 + q + (300_000 + cube / 20) / rows,
-        2 * joint * column + (100_000 + cube / 15) / rows,
-        TRIES * column + (20_000 + 2 * cube / q) / rows,
+        1.6 * joint * column + (100_000 + cube / 15) / rows,
+        column,
     )
 
 
 class SurfaceMoves:
     def __init__(self, surface: "Surface") -> None:
         self._surface, self._rng, values = surface, surface.values.rng, surface.values
-        rows = len(surface.work.weight)
-        self._trial = np.empty((TRIES, rows))
-        self._free = [
-            (knots, k) for knots in surface.free_sets for k in range(len(knots.positions))
-        ]
-        self._fixed = [
-            (knots, k)
-            for knots in surface.sets
-            if surface.selects and not any(knots is free for free in surface.free_sets)
-            for k in range(len(knots.positions))
-        ]
-        self._joint = None
-        if self._free or self._fixed:
-            example = (self._free + self._fixed)[0][0], 0, True, 0.0, self._trial
-            self._move_knot = bind(move_knot, values.state, surface.system, then=example)
+        self._joint, self._singles, rows = None, None, len(surface.work.weight)
         free_lengths = len(surface.lengths) * int(surface.length_hypers[:, FREE].any())
         free_surface = any(knots.first < surface.parts[1].stop for knots in surface.free_sets)
         self._length_steps = [
             Tuned(values, 0.2, 0.4) for _ in range(free_lengths * surface.moving_prior)
         ]
         self._parts = [hypers for hypers in surface.hypers if hypers[0, FREE]]
-        self._collapse_cost, self._gradient_cost, each = _costs(surface)
+        self._collapse_cost, self._gradient_cost, column_cost = _costs(surface)
         if (free_lengths or free_surface) and not surface.moving_prior:
             self._joint = Hamiltonian(surface, self._gradient_cost * rows)
-        self._turns = (
-            max(int(BUDGET / (each * rows)), 4) if self._joint else len(self._free + self._fixed)
-        )
-        self._knot_cost = min(len(self._free), self._turns) * each
+        self._nudges = []
+        if surface.moving_prior:
+            self._nudges = [
+                (knots, k)
+                for knots in (surface.sets if surface.selects else surface.free_sets)
+                for k in range(len(knots.positions))
+            ]
+        else:
+            self._singles = SingleKnots(surface, column_cost, bool(self._joint))
 
     def cost(self) -> float:
         """Of a sweep, in rough nanoseconds a row."""
         leaps = self._joint.share * (1.5 + 0.8 * self._joint.leaps()) if self._joint else 0
-        return self._collapse_cost + self._knot_cost + leaps * self._gradient_cost
+        singles = self._singles.cost if self._singles else len(self._nudges) * self._collapse_cost
+        return self._collapse_cost + singles + leaps * self._gradient_cost
 
     def run(self, evidence: float, backward: bool, annealing: bool = False) -> None:
         """Each stage takes its turns in random order, so reversing the stages reverses all."""
@@ -135,30 +123,23 @@ class SurfaceMoves:
             tuned.record(self._metropolis(propose, self._surface.sets[0]))
 
     def _move_knots(self) -> None:
-        surface, rng, turns = self._surface, self._rng, self._free + self._fixed
-        log_odds = (
-            logit(surface.inclusion)
-            if surface.selects
-            else np.where(surface.included, np.inf, -np.inf)
-        )
-        local = rng.random(len(turns)) > FROM_PRIOR
-        for turn in rng.permutation(len(turns))[: self._turns]:
-            (knots, k), free = turns[turn], turn < len(self._free)
-            odds = float(log_odds[knots.first - surface.first + k])
-            if surface.moving_prior:
-                self._metropolis(
-                    partial(self._nudge, knots, k, free * 0.01 ** rng.random(), odds), knots
-                )
-            else:
-                self._evidence = None
-                self._move_knot(knots, k, bool(local[turn]), odds, self._trial[: TRIES * free])
+        surface = self._surface
+        surface.log_odds[:] = logit(surface.inclusion if surface.selects else surface.included)
+        if self._singles:
+            self._evidence = None
+            self._singles.run()
+        for turn in self._rng.permutation(len(self._nudges)):
+            knots, k = self._nudges[turn]
+            self._metropolis(partial(self._nudge, knots, k), knots)
 
-    def _nudge(self, knots: Knots, k: int, scale: float, log_odds: float) -> float:
+    def _nudge(self, knots: Knots, k: int) -> float:
         """A random-walk proposal, for a P that moves with the knots and so has no cheap update."""
-        active, position = self._surface.system.active, knots.positions[k]
+        surface, position = self._surface, knots.positions[k]
+        active, log_odds = surface.system.active, surface.log_odds[knots.first - surface.first + k]
         if np.isfinite(log_odds) and self._rng.random() < 0.5:
             active[knots.first + k] ^= 1
             return log_odds if active[knots.first + k] else -log_odds
         before = log_knot_prior(knots, k, position)
+        scale = surface.is_free(knots) * 0.01 ** self._rng.random()
         position += scale * self._rng.standard_normal(len(position))
         return log_knot_prior(knots, k, position) - before
