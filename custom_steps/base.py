@@ -46,6 +46,18 @@ class Tuned:
             self.scale = min(self.scale * math.exp(gain * (chance - self._target)), self._largest)
 
 
+class Passes:
+    """The share of proposals that pass, as tuning has lately seen it."""
+
+    def __init__(self, values: Values) -> None:
+        self._values, self._count, self.share = values, 0, 0.7
+
+    def record(self, chance: float) -> None:
+        if self._values.tuning:
+            self._count += 1
+            self.share += (chance - self.share) * 2.5 / (2 + self._count)
+
+
 class Step(BlockedStep):
     """Builds its updaters from the graph anew for each chain, so no chain inherits anything."""
 

@@ -1,5 +1,7 @@
 """Every step leaves the joint distribution of parameters and data unchanged."""
 
+from types import SimpleNamespace
+
 import geweke
 import pytest
 from pymc.step_methods.compound import flatten_steps
@@ -9,8 +11,9 @@ import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
 from bnpreg.custom_steps.general import MirrorMetropolis
 from bnpreg.custom_steps.inverse_wishart import InverseWishartProposal
-from bnpreg.custom_steps.updaters import surface_hamiltonian
+from bnpreg.custom_steps.updaters import careful_effects, effects, surface_hamiltonian
 from bnpreg.custom_steps.updaters.covariance import Covariance
+from bnpreg.custom_steps.updaters.direction import Direction
 from bnpreg.custom_steps.updaters.effects import DPEffects
 from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
 from bnpreg.custom_steps.updaters.link import Link
@@ -23,6 +26,7 @@ pytestmark = pytest.mark.usefixtures("interpreted")
 
 BOTH = ["school", "town"]
 COMPONENTS = ["linear", "surface", "additive"]
+REPEATED = table(40).assign(**table(5)[["a", "b", "c"]].iloc[[*range(5)] * 8].to_dict("list"))
 FAST = {
     "index": lambda: index(knots=12),
     "index-dp-groups": lambda: index(noise="dp", group="school", priors={"y_floor": 0.2}),
@@ -36,6 +40,7 @@ FAST = {
     "index-negative-binomial": lambda: index(
         outcome="negative_binomial", group="school", effects="normal"
     ),
+    "index-repeated-rows-binary": lambda: index(data=REPEATED, outcome="binary"),
     "surface": lambda: surface(),
     "surface-two": lambda: surface(y=TWO, select_knots=True),
     "surface-two-dp-groups": lambda: surface(
@@ -77,9 +82,16 @@ def test_fast_steps(name):
     geweke.check(model, step, chains=chains(model), rounds=6)
 
 
-def test_repeated_rounds_of_the_dp_effects(monkeypatch):
+def tuned_to(monkeypatch, module, share):
+    """Tuning chooses among the moves of group effects by the share that passes."""
+    monkeypatch.setattr(module, "Passes", lambda _: SimpleNamespace(share=share, record=float))
+
+
+@pytest.mark.parametrize("collapsed", [False, True])
+def test_repeated_rounds_of_the_dp_effects(collapsed, monkeypatch):
     """Only tables of thousands of rows take several rounds in a sweep, so they are forced here."""
-    monkeypatch.setattr(DPEffects, "_rounds", lambda self: 2)
+    monkeypatch.setattr(DPEffects, "_rounds", lambda self: 3)
+    tuned_to(monkeypatch, effects, collapsed)
     model = index(data=table(24, 12), group=BOTH, effect_atoms=6)
     geweke.check(model, default_steps(model, sweeps=1))
 
@@ -210,6 +222,16 @@ def sorted_sticks(monkeypatch):
     return index(group="school")
 
 
+def collapsed_on_doubled_weights(monkeypatch):
+    def wrong(right, self, *arguments):
+        right(self, *arguments)
+        move, weights = self._repartition, self.groups.items[1]
+        self._repartition = lambda rounds: (weights.__imul__(2), move(rounds))[1]
+
+    _wrap(monkeypatch, DPEffects, "__init__", wrong)
+    return index(group="school")
+
+
 def spares_from_a_wider_prior(monkeypatch):
     def wrong(right, self, knots):
         knots.root[:] *= 1.3
@@ -228,6 +250,7 @@ def spares_from_a_wider_prior(monkeypatch):
         miscounted_rows,
         uncorrected_stand_in,
         sorted_sticks,
+        collapsed_on_doubled_weights,
         spares_from_a_wider_prior,
     ],
 )
@@ -267,3 +290,28 @@ def test_each_kind_of_sweep_against_a_stand_in(name, careful, monkeypatch):
     always(monkeypatch, careful)
     model = index(**CAREFUL[name])
     geweke.check(model, default_steps(model), chains=500, rounds=5)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "kind", "share"),
+    [("poisson", "dp", 1), ("binary", "normal", 1), ("poisson", "dp", 0.5)],
+)
+def test_an_exact_test_for_each_atom_and_label(outcome, kind, share, monkeypatch):
+    """Only a `share` of the likelihood is the planted error."""
+    always(monkeypatch, careful=True)
+    tuned_to(monkeypatch, careful_effects, 0)
+    _wrap(monkeypatch, careful_effects.CarefulEffects, "_exact", lambda f, *rest: share * f(*rest))
+    model = index(group="school", outcome=outcome, effects=kind)
+    failures = geweke.run(model, default_steps(model), chains=2000, rounds=4).failures
+    assert bool(failures) == (share != 1), failures
+
+
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_jumps_of_the_direction_alone(share, monkeypatch):
+    """Only a `share` of the evidence is the planted error."""
+    monkeypatch.setattr(Direction, "move", lambda *_: None)
+    _wrap(monkeypatch, Link, "log_evidence", lambda right, self: share * right(self))
+    model = index(data=REPEATED, degree=2)
+    result = geweke.run(model, default_steps(model, sweeps=4), chains=2000, rounds=4)
+    assert bool(result.failures) == (share != 1), result.failures
+    assert not result.stuck

@@ -106,6 +106,22 @@ def test_a_groups_curve_follows_its_likelihood(rng, rows, dense):
     # A cubic's error is at most the fourth derivative times the spacing^4 / 384, here 0.004.
     np.testing.assert_allclose(found[1] - found[0], exact[1] - exact[0], atol=0.008)
     assert (found <= 0).all()
+    found = [group_curves.group_logs(rows, fit, groups, values) for values in atoms]
+    np.testing.assert_allclose(found[1] - found[0], exact[1] - exact[0], atol=1e-9)
+
+
+def test_a_curve_has_its_wall_though_tuning_saw_the_group_far_from_it():
+    codes, effects = np.arange(ROWS) // 20, np.array([-9.0, 0, 0])
+    rows = families.Rates(Y * (codes > 0))
+    fit = fitted(rows, effects[codes], effects[codes])
+    groups = Groups(codes.astype(np.uint32), fit.residual, fit.weight, effects, np.ones((3, 3)))
+    curves = Curves(np.ones(3), np.zeros((3, group_curves.NODES + 1, 4)), np.ones(3))
+    group_curves.fit_groups(rows, fit, groups, curves, 1.0)
+    found = np.empty((2, 3))
+    for atoms, out in zip((effects, np.zeros(3)), found, strict=True):
+        group_curves.log_fit(groups.items, curves, atoms, np.arange(3), out)
+    # Twenty zero counts lose 20 at rate 1. The straight piece on the plain gains at most 6.
+    assert 19 < found[0, 0] - found[1, 0] < 26
 
 
 @pytest.mark.parametrize("degree", [1, 2, 3])

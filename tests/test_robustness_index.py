@@ -25,10 +25,10 @@ def sample(model, draws=100, **options):
     )  # fmt: skip
 
 
-def fit(x, y, chains=2, **options):
+def fit(x, y, chains=2, draws=100, **options):
     table = pd.DataFrame(x).add_prefix("x")
     model = bnp.single_index(table.assign(y=y), "y", list(table), knots=15, **options)
-    return model, sample(model, chains=chains)
+    return model, sample(model, draws, chains=chains)
 
 
 def alignment(idata, x, weights):
@@ -82,11 +82,14 @@ def test_awkward_covariates(kind):
 
 
 def test_starts_do_not_trap_chains_among_a_few_distinct_rows():
-    """A link can pass through eight index values in any order, so each order is a mode."""
+    """A link can pass through eight index values in any order, so each order is a mode.
+
+    The minor ones hold about 2% of the posterior, so chains must visit them and return.
+    """
     rng, weights = np.random.default_rng(1), np.array([1.0, -0.5, 0.8])
     x = COVARIATES["zero-one"](rng)
     truth = np.tanh((x - x.mean(0)) @ weights / np.std(x @ weights))
-    _, idata = fit(x, truth + rng.normal(0, 0.1, 300), chains=20)
+    _, idata = fit(x, truth + rng.normal(0, 0.1, 300), chains=20, draws=1000)
     assert np.all(alignment(idata, x, weights) > 0.95)
 
 
@@ -99,6 +102,19 @@ def test_the_pilot_does_not_bend_through_the_effects_of_repeated_rows(seed):
     A = whitener(index_metric(x))
     found = x @ A @ pilot_direction(x, A, y, rng)
     assert np.corrcoef(found, x @ np.linalg.lstsq(x, y)[0])[0, 1] > 0.999
+
+
+@pytest.mark.parametrize(("groups", "level"), [(150, 2.0), (600, -1.0)])
+def test_widely_spread_groups_of_counts_keep_moving(groups, level):
+    """The errors of so many interpolated likelihoods add up, and fail any joint test."""
+    rng, group = np.random.default_rng(5), np.arange(1800) % groups
+    x, effect = rng.normal(size=(2, 1800)), rng.normal(level, 2, groups)
+    y = rng.poisson(np.exp(np.tanh(x.sum(0)) + effect[group]))
+    data = pd.DataFrame({"a": x[0], "b": x[1], "group": group, "y": y})
+    model = bnp.single_index(data, "y", ["a", "b"], group="group", outcome="poisson")
+    idata = pm.sample(40, model=model, chains=1, random_seed=1, bnpreg={"sweeps": 3}, quiet=True)
+    found = idata.posterior["group_effect"].values[0]
+    assert np.mean(np.abs(np.diff(found.std(1))) > 1e-9) > 0.6
 
 
 def test_more_covariates_than_rows():

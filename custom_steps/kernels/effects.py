@@ -28,14 +28,19 @@ class Spread(NamedTuple):
 
 
 @leaf
+def draw_normals(state: Array, sd: float, totals: Array, precisions: Array, out: Array) -> None:
+    for k in range(len(out)):
+        precision = precisions[k] + sd**-2
+        out[k] = (totals[k] + normal(state) * math.sqrt(precision)) / precision
+
+
+@leaf
 def draw_effects(state: Array, sd: Array, totals: Array, precisions: Array, out: Array) -> None:
     """Update the sd and then draw the effects, from each one's weighted total and total weight."""
     if sd[FREE]:
         target = Spread(sd, totals, precisions)
         sd[VALUE] = math.exp(slice_sample(state, target, math.log(sd[VALUE]), 1.5))
-    for k in range(len(out)):
-        precision = precisions[k] + sd[VALUE] ** -2
-        out[k] = (totals[k] + normal(state) * math.sqrt(precision)) / precision
+    draw_normals(state, sd[VALUE], totals, precisions, out)
 
 
 class Groups(NamedTuple):

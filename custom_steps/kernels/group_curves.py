@@ -26,7 +26,9 @@ WALKS = 3
 def fit_groups(rows: Any, fit: Fit, groups: Groups, curves: Curves, widest: float) -> None:
     """Interpolate values and slopes at nodes around where tuning saw each effect.
 
-    Nodes are at most `widest` apart. Each item becomes its group's first node, with precision 1.
+    A group that it saw only on its plain takes its nodes around the typical effect, or they would
+    miss the wall. Nodes are at most `widest` apart. Each item becomes its group's first node, with
+    precision 1.
     """
     codes, weights, count = groups.codes, curves.weights, len(groups.effects)
     shifts, steps, nodes = np.zeros(count), np.empty(count), np.zeros((NODES, count, 2))
@@ -37,10 +39,14 @@ def fit_groups(rows: Any, fit: Fit, groups: Groups, curves: Curves, widest: floa
     for i in range(len(codes)):
         weights[codes[i]] += precision[i]
         shifts[codes[i]] += precision[i] * (centre[i] - mean[i])
+    total, weight, pull = 0.0, 0.0, widest**-2
     for j in range(count):
-        curves.inverse[j] = math.sqrt(weights[j] / SPACING**2 + widest**-2)
+        total, weight = total + shifts[j] + weights[j] * groups.effects[j], weight + weights[j]
+    for j in range(count):
+        curves.inverse[j] = math.sqrt(weights[j] / SPACING**2 + pull)
         steps[j] = 1 / curves.inverse[j]
-        shifts[j] = shifts[j] / weights[j] - NODES // 2 * steps[j]
+        shifts[j] += pull * (total / weight - groups.effects[j])
+        shifts[j] = shifts[j] / (weights[j] + pull) - NODES // 2 * steps[j]
         groups.items[0, j], groups.items[1, j] = groups.effects[j] + shifts[j], 1.0
     for node in nodes:
         for i in range(len(codes)):
@@ -61,6 +67,19 @@ def fit_groups(rows: Any, fit: Fit, groups: Groups, curves: Curves, widest: floa
             rise, a, b = nodes[k, j, 0] - nodes[k - 1, j, 0], nodes[k - 1, j, 1], nodes[k, j, 1]
             pieces[k, 0], pieces[k, 1] = nodes[k - 1, j, 0] - least, a
             pieces[k, 2], pieces[k, 3] = 3 * rise - 2 * a - b, a + b - 2 * rise
+
+
+@kernel
+def group_logs(rows: Any, fit: Fit, groups: Groups, effects: Array) -> Array:
+    """Each group's exact log likelihood, if it had this effect."""
+    codes, mean, trial, logs = groups.codes, fit.mean, fit.trial, fit.trial_error
+    for i in range(len(codes)):
+        trial[i] = mean[i] + (effects[codes[i]] - groups.effects[codes[i]])
+    measure(rows, trial, logs, fit.slopes)
+    out = np.zeros(len(effects))
+    for i in range(len(codes)):
+        out[codes[i]] += logs[i]
+    return out
 
 
 @leaf

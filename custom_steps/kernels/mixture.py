@@ -163,46 +163,56 @@ def _last_stick(alpha: float, count: float) -> float:
     return math.lgamma(1 + count) + math.lgamma(1 + alpha) - math.lgamma(1 + count + alpha)
 
 
-@kernel
-def _relabel(state: Array, mix: Mixture, moved: Array) -> None:
-    """Move the concentration and the clusters' labels together, with the sticks integrated out.
+@leaf
+def draw_concentration(state: Array, hyper: Array, alpha: float, sizes: Array) -> float:
+    """Move it from `alpha`, given the clusters' sizes and no truncation."""
+    items, clusters = 0.0, 0.0
+    for size in sizes:
+        items, clusters = items + size, clusters + (size > 0)
+    target = Concentration(hyper, clusters, items)
+    return math.exp(slice_sample(state, target, math.log(alpha), 2.0)) if hyper[FREE] else alpha
 
-    The proposal is the untruncated DP's conditional, a size-biased order with gaps, so only
-    the truncation enters the Metropolis ratio. `moved[k]` is where cluster k went.
+
+@kernel
+def draw_order(state: Array, mix: Mixture, alpha: float, sizes: Array, moved: Array) -> bool:
+    """Propose this concentration, and labels `moved` for clusters of these sizes.
+
+    The labels come from the untruncated DP's conditional, a size-biased order with gaps, so only
+    the truncation enters the Metropolis ratio. If they pass, the counts follow; the sticks do not.
     """
-    counts, last = mix.counts, len(mix.counts) - 1
-    left, items, clusters = counts.copy(), 0.0, 0.0
-    for k in range(last + 1):
-        items, clusters, moved[k] = items + counts[k], clusters + (counts[k] > 0), k
-    alpha = proposed = mix.concentration[VALUE]
-    if mix.concentration[FREE]:
-        target = Concentration(mix.concentration, clusters, items)
-        proposed = math.exp(slice_sample(state, target, math.log(alpha), 2.0))
-    source, sizes = moved.copy(), np.zeros(last + 1)
+    left, counts, last, items = sizes.copy(), np.zeros(len(sizes)), len(sizes) - 1, 0.0
+    for size in sizes:
+        items += size
     for position in range(last + 1):
-        u = uniform(state) * (items + proposed)
+        u = uniform(state) * (items + alpha)
         if u < items:
             k = 0
             while u >= left[k] and k < last:
                 u -= left[k]
                 k += 1
-            source[position], sizes[position] = k, left[k]
+            moved[k], counts[position] = position, left[k]
             items, left[k] = items - left[k], 0.0
-    if items > 0 or not accept(
-        state, _last_stick(alpha, counts[last]) - _last_stick(proposed, sizes[last])
-    ):
+    before = _last_stick(mix.concentration[VALUE], mix.counts[last])
+    if items > 0 or not accept(state, before - _last_stick(alpha, counts[last])):
+        return False
+    mix.concentration[VALUE] = alpha
+    assign(mix.counts, counts)
+    return True
+
+
+@kernel
+def _relabel(state: Array, mix: Mixture, labels: Array) -> None:
+    """Move the concentration and the clusters' labels together, with the sticks integrated out."""
+    sizes, moved = mix.counts.copy(), np.empty(len(mix.counts), np.int64)
+    alpha = draw_concentration(state, mix.concentration, mix.concentration[VALUE], sizes)
+    if not draw_order(state, mix, alpha, sizes, moved):
         return
-    mix.concentration[VALUE] = proposed
     locations, variances = mix.locations.copy(), mix.variances.copy()
-    assign(counts, sizes)
-    for position in range(last + 1):
-        if sizes[position] > 0:
-            k = source[position]
-            moved[k], mix.locations[position], mix.variances[position] = (
-                position,
-                locations[k],
-                variances[k],
-            )
+    for k in range(len(sizes)):
+        if sizes[k] > 0:
+            mix.locations[moved[k]], mix.variances[moved[k]] = locations[k], variances[k]
+    for i in range(len(labels)):
+        labels[i] = moved[labels[i]]
 
 
 @leaf
@@ -239,12 +249,10 @@ def _given_sticks(state: Array, mix: Mixture) -> None:
 @kernel
 def rebreak(state: Array, mix: Mixture, labels: Array) -> None:
     """Update all that the likelihood does not see: order, concentration, sticks, empty atoms."""
-    moved, coin = np.empty(len(mix.counts), np.int64), int(2 * uniform(state))
+    coin = int(2 * uniform(state))
     for turn in range(2):  # in random order, which makes the whole reversible
         if turn == coin:
             _given_sticks(state, mix)
             continue
-        _relabel(state, mix, moved)
-        for i in range(len(labels)):
-            labels[i] = moved[labels[i]]
+        _relabel(state, mix, labels)
         redraw_unused(state, mix)

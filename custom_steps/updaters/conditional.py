@@ -84,6 +84,8 @@ class Conditional:
             (term, self._in_view(term, move)) for term in self._active for move in term.moves
         ]
         self.uses_blas = any(part.uses_blas for part in (self.likelihood, *self.terms))
+        for term in self.terms:
+            term.work.cost = self.cost()
         self._mean, self._checked = np.zeros(self.work.residual.shape), False
 
     def cost(self) -> float:

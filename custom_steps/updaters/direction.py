@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 TRAJECTORY = 2.2  # in posterior sds: past a quarter of an oscillation, so draws are antithetic
 STRETCH = 5.0  # at most, of a trajectory: outcomes that are all alike leave soft directions
 START_SDS, START_ANGLE = 4.0, 0.25  # a start's distance from the pilot fit: in sds, at most radians
+SEEN_ROWS = 500  # from which to tell whether the covariates repeat
 
 
 class Direction:
@@ -36,9 +37,12 @@ class Direction:
         self._trajectory = TRAJECTORY + 1 / (1 + rows / 1000)
         self._leaps, self._stiffness = 3.0, float(rows + p)
         self._kernels: dict[Any, Callable] = {}
+        seen = index.X[:, :: 1 + rows // SEEN_ROWS]
+        repeated = np.unique(seen, axis=1).shape[1] <= seen.shape[1] / 4
+        self.jumps = bool(repeated and self.turns and link.prior and not varying)
 
     def cost(self) -> float:
-        return self.turns * (1 + self._leaps) * (6 + len(self._side) / 3)
+        return (self.turns * (1 + self._leaps) + 6 * self.jumps) * (6 + len(self._side) / 3)
 
     def read_prior(self) -> None:
         np.multiply(self._mu, self._kappa / (self._mu @ self._mu) ** 0.5, out=self._index.pull)
@@ -80,6 +84,26 @@ class Direction:
             self._leaps = min(max(leaps, 1), 12)
         if self.varying:
             self.varying.restore()
+
+    def jump(self, backward: bool) -> None:
+        """A random walk with the link's coefficients integrated out.
+
+        A link can pass through a few distinct index values in any order, so each order is a mode.
+        """
+        index, link, rng = self._index, self._link, self._values.rng
+
+        def log_density() -> float:
+            jacobian = len(index.omega) * np.log(np.linalg.norm(index.inverse @ index.omega))
+            return link.log_evidence() + index.pull @ index.omega + jacobian
+
+        old, before, v = index.omega.copy(), log_density(), index.inverse @ index.omega
+        step = 0.1 ** rng.random() * rng.standard_normal(len(v)) / len(v) ** 0.5
+        omega = index.A @ (v / np.linalg.norm(v) + step)
+        link.turn(omega / np.linalg.norm(omega))
+        if log_density() - before > -rng.exponential():
+            link.draw_coefficients()
+        else:
+            link.turn(old)
 
     def watch(self) -> np.ndarray:
         omega = self._index.omega

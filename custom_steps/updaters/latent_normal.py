@@ -53,7 +53,6 @@ class LatentNormal(Likelihood):
         state, mixture, rows = self.values.state, self.mixture, self.rows
         self._allocate = bind(allocate, state, mixture, self._items, None, rows.labels)
         if not self.owns_mixture:
-            self._adopt = bind(noise.adopt_labels, mixture, rows)
             return
         items, self._summary_moves = np.ones((3, 1)), min(30 + len(rows.root) // 12, 4_000)
         self._move_atoms = bind(move_atoms, state, mixture, None, then=(items, 0))
@@ -133,7 +132,7 @@ class LatentNormal(Likelihood):
             self._move_on_summary()
         self._allocate()
         if not self.owns_mixture:
-            self._adopt()
+            noise.adopt_labels(self.mixture, self.rows)
             return
         self._given_labels(self.work.thorough)
         if self.work.thorough:

@@ -12,6 +12,7 @@ from bnpreg.custom_steps.base import Tuned
 from bnpreg.custom_steps.graph import made_by, parameters, source
 from bnpreg.custom_steps.kernels import direction, spline
 from bnpreg.custom_steps.kernels.jit import bind
+from bnpreg.custom_steps.kernels.slice import VALUE
 from bnpreg.custom_steps.kernels.spline_hamiltonian import glide
 from bnpreg.custom_steps.updaters.clusters import centred_normal
 from bnpreg.custom_steps.updaters.direction import STRETCH, TRAJECTORY, Direction
@@ -121,6 +122,7 @@ class Link(Term):
         values.own(omega)
         self.direction, self.varying = Direction(values, self, self.index, omega, varying), varying
         self.moves += [self.direction.move] * self.direction.turns
+        self.moves += [self.direction.jump] * self.direction.jumps
 
     def cost(self) -> float:
         return 12 + (self.direction.cost() if self.direction else 0)
@@ -151,6 +153,27 @@ class Link(Term):
     def _move_spline(self, backward: bool) -> None:
         self._update_spline(self.work.thorough, backward)
 
+    def draw_coefficients(self) -> None:
+        self._update_spline(False, False)
+
+    def log_evidence(self) -> float:
+        """With the coefficients integrated out, up to what is free of the argument."""
+        assert self.prior is not None
+        rows, first = (self.work.residual[0], self.work.weight), len(self.prior.mean)
+        A = spline.precision_of(
+            self.spline, self.prior, np.flatnonzero(self.spline.included), *rows
+        )
+        evidence, L = spline.factor(A, np.ones(len(A) - 1, bool), first, self.prior.slab[VALUE])
+        return evidence + L[-1, 1:first] @ L[-1, 1:first] / 2
+
+    def turn(self, omega: np.ndarray) -> None:
+        """Set the direction, and keep the residual in step."""
+        assert self.index is not None
+        self.work.residual[0] += self.value
+        self.index.omega[:] = omega
+        self._place()
+        self.work.residual[0] -= self.value
+
     def move_carefully(self, stand_in: Any) -> None:
         if self.prior:
             stand_in.run(self, self._move_spline)
@@ -158,6 +181,8 @@ class Link(Term):
         if self.direction and self.direction.move in self.mean_moves():
             self.direction.move(False, stand_in)
             stand_in.adopt()
+            if self.direction.jumps:
+                stand_in.run(self, self.direction.jump)
 
     def _move_coefficients(self, stand_in: Any) -> None:
         values, step = self._values, self._glide_step.scale

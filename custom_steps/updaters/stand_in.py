@@ -11,25 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from bnpreg.custom_steps.base import Tuned
+from bnpreg.custom_steps.base import Passes, Tuned
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.stand_in import Fit, assess, keep, log_tie, offer, refit, tie
 from bnpreg.custom_steps.updaters.working import Move, Term, Working
 from bnpreg.custom_steps.values import Values, snapshot
 
 BURN_IN = 30  # sweeps; far from the posterior, a stand-in that follows the chain would stall it
-
-
-class Passes:
-    """The share of proposals that pass, as tuning has lately seen it."""
-
-    def __init__(self, values: Values) -> None:
-        self._values, self._count, self.share = values, 0, 0.7
-
-    def record(self, chance: float) -> None:
-        if self._values.tuning:
-            self._count += 1
-            self.share += (chance - self.share) * 2.5 / (2 + self._count)
 
 
 class StandIn:

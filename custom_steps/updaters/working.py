@@ -20,6 +20,7 @@ class Working:
         self.latent, self.residual = np.zeros((2, responses, rows))
         self.weight, self.noise = np.ones(rows), np.eye(responses)
         self.corrected = False  # Whether each move must be reversible, to pass a Metropolis test.
+        self.cost = 0.0  # of a sweep, in rough nanoseconds, before any tuning
         self.thorough = True  # Whether this sweep includes the moves that small models can ration.
 
 
