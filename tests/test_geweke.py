@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import geweke
+import pymc as pm
 import pytest
 from pymc.step_methods.compound import flatten_steps
 from small_models import TWO, index, surface, table
@@ -306,12 +307,12 @@ def test_an_exact_test_for_each_atom_and_label(outcome, kind, share, monkeypatch
     assert bool(failures) == (share != 1), failures
 
 
-@pytest.mark.parametrize("share", [1, 0.5])
+@pytest.mark.parametrize("share", [1, 0.1])
 def test_jumps_of_the_direction_alone(share, monkeypatch):
     """Only a `share` of the evidence is the planted error."""
     monkeypatch.setattr(Direction, "move", lambda *_: None)
     _wrap(monkeypatch, Link, "log_evidence", lambda right, self: share * right(self))
-    model = index(data=REPEATED, degree=2)
+    model = index(data=REPEATED, degree=2, priors={"y_variance": pm.InverseGamma.dist(4, 0.2)})
     result = geweke.run(model, default_steps(model, sweeps=4), chains=2000, rounds=4)
     assert bool(result.failures) == (share != 1), result.failures
     assert not result.stuck
