@@ -18,6 +18,7 @@ from bnpreg.custom_steps.updaters.direction import Direction
 from bnpreg.custom_steps.updaters.effects import DPEffects
 from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
 from bnpreg.custom_steps.updaters.link import Link
+from bnpreg.custom_steps.updaters.nested_effects import Nested
 from bnpreg.custom_steps.updaters.single_knots import SingleKnots
 from bnpreg.custom_steps.updaters.stand_in import StandIn
 from bnpreg.custom_steps.updaters.surface_moves import SurfaceMoves
@@ -95,6 +96,19 @@ def test_repeated_rounds_of_the_dp_effects(collapsed, monkeypatch):
     tuned_to(monkeypatch, effects, collapsed)
     model = index(data=table(24, 12), group=BOTH, effect_atoms=6)
     geweke.check(model, default_steps(model, sweeps=1))
+
+
+@pytest.mark.parametrize(
+    ("outcome", "share"), [("continuous", 1), ("poisson", 1), ("continuous", 0.2)]
+)
+def test_nested_dp_effects(outcome, share, monkeypatch):
+    """Only a `share` of the likelihood is the planted error."""
+    _wrap(monkeypatch, Nested, "_summed", lambda right, *rest: share * right(*rest))
+    data = table(24, 6).assign(town=lambda rows: rows["school"].isin(["s0", "s1"]))
+    priors = {"y_variance": pm.InverseGamma.dist(4, 0.5)} if outcome == "continuous" else {}
+    model = index(data=data, group=BOTH, outcome=outcome, priors=priors)
+    failures = geweke.run(model, default_steps(model), chains=1000, rounds=4).failures
+    assert bool(failures) == (share != 1), failures
 
 
 def with_own_masses(monkeypatch):

@@ -190,6 +190,14 @@ def test_mixture_log_likelihood(rng):
     assert atom_moves.mixture_log_likelihood(mix, values, repeats) == pytest.approx(dense)
 
 
+def test_log_mixtures_keep_their_digits_far_from_every_atom(rng):
+    (mix, weights), precisions = some_mixture(), rng.gamma(2, size=40)
+    values = rng.normal(size=40) * np.geomspace(1, 1e3, 40)
+    logs = np.log(weights) - precisions[:, None] * (values[:, None] - mix.locations) ** 2 / 2
+    found = mixture.log_mixtures(mix, values, precisions)
+    np.testing.assert_allclose(found, special.logsumexp(logs, axis=1), rtol=1e-12, atol=1e-9)
+
+
 def test_sticks_and_empty_atoms_given_the_counts(rng):
     mix, state, seen = some_mixture()[0], new_state(rng), []
     mix.counts[:], mix.concentration[0], mix.shape[0] = [3, 0, 2, 0], 0.7, 2.5

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import BLOCK, assign, exp
+from bnpreg.custom_steps.kernels.arithmetic import BLOCK, assign, exp, log
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, choose, exponential, gamma, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample, update_scale
@@ -142,6 +142,26 @@ def allocate(state: Array, mix: Mixture, items: Array, curves: Any, labels: Arra
                 )
             labels[start + i] = k
             mix.counts[k] += 1
+
+
+@kernel
+def log_mixtures(mix: Mixture, values: Array, precisions: Array) -> Array:
+    """Each item's log density with its label summed out, for atoms that differ in location."""
+    heights, tops, totals = log_weights(mix.sticks), np.empty(len(values)), np.zeros(len(values))
+    for i in range(len(values)):
+        tops[i] = -math.inf
+    for summing in (False, True):
+        for k in range(len(heights)):
+            height, location = heights[k], mix.locations[k]
+            for i in range(len(values)):
+                term = height - precisions[i] * (values[i] - location) ** 2 / 2
+                if summing:
+                    totals[i] += exp(term - tops[i])
+                else:
+                    tops[i] = term if term > tops[i] else tops[i]
+    for i in range(len(values)):
+        tops[i] += log(totals[i])
+    return tops
 
 
 class Concentration(NamedTuple):

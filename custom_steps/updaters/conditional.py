@@ -13,6 +13,7 @@ from bnpreg.custom_steps.updaters.effects import DPEffects, NormalEffects
 from bnpreg.custom_steps.updaters.intervals import LatentIntervals
 from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
 from bnpreg.custom_steps.updaters.link import Link
+from bnpreg.custom_steps.updaters.nested_effects import nest
 from bnpreg.custom_steps.updaters.offsets import Intercept, Offset, Slopes, slopes_of
 from bnpreg.custom_steps.updaters.pymc_likelihoods import WORKING, linear_predictor
 from bnpreg.custom_steps.updaters.surface import Surface
@@ -79,6 +80,7 @@ class Conditional:
                 term.own_direction(None)
             if isinstance(term, Slopes):
                 term.partner = next((t for t in self.terms if t.level(0)), term.partner)
+        nest(self.terms)
         self._active = [term for term in self.terms if term.moves]
         self._moves = [
             (term, self._in_view(term, move)) for term in self._active for move in term.moves

@@ -43,16 +43,16 @@ class GroupEffects(Term):
         if codes.min() < 0 or codes.max() >= count:
             raise ValueError(f"Group codes must lie in 0..{count - 1}; use predict for new groups.")
         self.values, self.atoms, self.labels, self.sd = values, atoms, labels, sd
-        self._codes = codes.astype(np.int64)
+        self.codes = codes.astype(np.int64)
         self.groups = groups = Groups(
-            self._codes.view(np.uint64),  # Numba would test signed indices for being negative.
+            self.codes.view(np.uint64),  # Numba would test signed indices for being negative.
             self.work.residual[0],
             self.work.weight,
             np.zeros(count),
             np.ones((3, count)),
         )
         if sd is not None:
-            self._gather, self.scatter = bind(gather, groups), bind(scatter, groups, atoms, labels)
+            self.gather, self.scatter = bind(gather, groups), bind(scatter, groups, atoms, labels)
             self._stages, self.moves = self.round(None), [self._move]
 
     def round(self, curves: Curves | None) -> list[Callable]:
@@ -62,7 +62,7 @@ class GroupEffects(Term):
 
     def evaluate(self) -> None:
         self.groups.effects[:] = self.atoms[self.labels]
-        self.value = self.groups.effects.take(self._codes)
+        self.value = self.groups.effects.take(self.codes)
         self.count()
 
     def count(self) -> None:
@@ -75,7 +75,7 @@ class GroupEffects(Term):
         self.scatter()
 
     def _move(self, backward: bool) -> None:
-        self._gather()
+        self.gather()
         self.run(self._stages, 0, backward)
 
     def move_carefully(self, stand_in: Any) -> None:
@@ -133,6 +133,7 @@ class DPEffects(GroupEffects):
         self.mixture, self.owns_mixture = mixture, mixture is not None
         self.name, atoms = source(effect.owner.inputs[1]).name, values.array(effect.owner.inputs[1])
         self.prepare(values, term, atoms, labels, mixture and mixture.spread)
+        self.nested: list[Any] = []  # moves that it shares with the terms that hold its groups
         if mixture:
             self._suits, shared = Passes(values), (values.state, mixture, self.groups.items)
             self._repartition = bind(repartition, *shared, labels, SPLITS, then=(1,))
@@ -144,7 +145,7 @@ class DPEffects(GroupEffects):
 
     def _move(self, backward: bool) -> None:
         """Blocked Gibbs does better among many clusters, where the truncation also rejects more."""
-        self._gather()
+        self.gather()
         if self.values.rng.random() < min(max(1.2 * self._suits.share, 0.05), 0.95):
             passed = self._repartition(self._rounds())
             if self.values.tuning:
@@ -152,6 +153,11 @@ class DPEffects(GroupEffects):
             self.scatter()
         else:
             self.run(self._stages, self._rounds() - 1, backward)
+
+    def move_carefully(self, stand_in: Any) -> None:
+        super().move_carefully(stand_in)
+        for nested in self.nested:
+            stand_in.run(self, nested.move, nested.outer)
 
     def round(self, curves: Curves | None) -> list[Callable]:
         shared, labels = (self.values.state, self.mixture), self.labels
@@ -169,7 +175,7 @@ class DPEffects(GroupEffects):
         """Cluster the groups by their mean residual, unless the user gave labels."""
         if self.mixture is None or self.labels.any():
             return
-        self._gather()
+        self.gather()
         rank = np.argsort(np.argsort(self.groups.items[0]))
         clusters = self.values.rng.integers(2, min(START_CLUSTERS, len(self.atoms)) + 1)
         self.labels[:] = rank * clusters // len(rank)

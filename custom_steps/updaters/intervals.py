@@ -146,7 +146,7 @@ class LatentIntervals(LatentNormal):
             super().sweep(moves)
 
     def watch(self) -> list[np.ndarray]:
-        return [np.array(self._ends()[1:-1])] if self._free_gaps else []
+        return super().watch() + [np.array(self._ends()[1:-1])] * self._free_gaps
 
     def balance(self, term: Term) -> None:
         if self.mixture and self.mixture.free_locations:

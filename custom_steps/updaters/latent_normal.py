@@ -8,6 +8,7 @@ from bnpreg.custom_steps.kernels import noise
 from bnpreg.custom_steps.kernels.atom_moves import move_atoms, summarise, summary_error
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.mixture import allocate, rebreak
+from bnpreg.custom_steps.kernels.slice import VALUE
 from bnpreg.custom_steps.updaters.clusters import recognise
 from bnpreg.custom_steps.updaters.covariance import Covariance
 from bnpreg.custom_steps.updaters.effects import normal_level
@@ -170,6 +171,13 @@ class LatentNormal(Likelihood):
             rows.precision[:] *= factor
             rows.weight[:] *= factor
         work.noise[:] = np.linalg.inv(covariance.matrix)
+
+    def watch(self) -> list[np.ndarray]:
+        """Given their labels, narrow atoms at a skewed density's edge pin the mean, and it them."""
+        if not (self.mixture and self.mixture.free_locations):
+            return []
+        precision = self.rows.precision
+        return [np.log([precision.mean(), self.mixture.rate[VALUE]])]
 
     def balance(self, term: Term) -> None:
         """Shift the occupied locations against the term's constant, by Gibbs."""
