@@ -103,6 +103,7 @@ def test_repeated_rounds_of_the_dp_effects(collapsed, monkeypatch):
 )
 def test_nested_dp_effects(outcome, share, monkeypatch):
     """Only a `share` of the likelihood is the planted error."""
+    monkeypatch.setattr(DPEffects, "_move", lambda *_: None)  # which would mask an error
     _wrap(monkeypatch, Nested, "_summed", lambda right, *rest: share * right(*rest))
     data = table(24, 6).assign(town=lambda rows: rows["school"].isin(["s0", "s1"]))
     priors = {"y_variance": pm.InverseGamma.dist(4, 0.5)} if outcome == "continuous" else {}
