@@ -204,34 +204,40 @@ def precision_of(
 
 @leaf
 def _sweep(A: Array, k: int, sign: float) -> None:
-    """The symmetric sweep operator: sign 1 brings column k into the model, -1 takes it out."""
-    pivot, row = 1 / A[k, k], A[k]
-    for i in range(len(A)):
-        if i != k:
-            factor = A[i, k] * pivot
-            for j in range(len(A)):
-                A[i, j] -= factor * row[j]
-            A[i, k] = sign * factor
-    for j in range(len(A)):
-        row[j] *= sign * pivot
-    row[k] = -pivot
+    """The symmetric sweep operator: sign 1 brings column k into the model, -1 takes it out.
+
+    Short rows cost mostly their loops' set-up, so they go in fours. One more row is scratch.
+    """
+    pivot, row = 1 / A[k, k], A[-1]
+    assign(row, A[k])
+    for i in range(0, len(row), 4):
+        a, b, c, d = A[i], A[i + 1], A[i + 2], A[i + 3]
+        e, f, g, h = row[i] * pivot, row[i + 1] * pivot, row[i + 2] * pivot, row[i + 3] * pivot
+        for j in range(len(row)):
+            x = row[j]
+            a[j], b[j], c[j], d[j] = a[j] - e * x, b[j] - f * x, c[j] - g * x, d[j] - h * x
+    for j in range(len(row)):
+        A[k, j] = A[j, k] = sign * pivot * row[j]
+    A[k, k] = -pivot
 
 
 @kernel
 def _scan(
-    state: Array, A: Array, prior: SplinePrior, on: Array, chosen: Array, turns: Array
+    state: Array, given: Array, prior: SplinePrior, on: Array, chosen: Array, turns: Array
 ) -> None:
     """Metropolised Gibbs on the indicators of the columns `turns`, coefficients integrated out."""
-    A, first, precision = A.copy(), len(prior.mean), prior.slab[VALUE] ** -2
-    for a in range(len(on)):
-        A[a, a] += precision if a >= first else 0.0
+    last, first, precision = len(on), len(prior.mean), prior.slab[VALUE] ** -2
+    A = np.zeros((last // 8 * 8 + 9, last // 8 * 8 + 8))
+    for a in range(last + 1):
+        assign(A[a][: last + 1], given[a])
+        A[a, a] += precision if first <= a < last else 0.0
     for a in range(len(on)):
         if on[a]:
             _sweep(A, a, 1.0)
     for a in turns:
         schur, chance = -1 / A[a, a] if on[a] else A[a, a], prior.inclusion[chosen[a - first]]
         if schur > precision / 2:  # Anything less than the precision is rounding error.
-            fit = A[a, -1] ** 2 * (schur if on[a] else 1 / schur)
+            fit = A[a, last] ** 2 * (schur if on[a] else 1 / schur)
             odds = fit / 2 + math.log(chance / (1 - chance) * math.sqrt(precision / schur))
             if accept(state, -odds if on[a] else odds):
                 _sweep(A, a, -1.0 if on[a] else 1.0)

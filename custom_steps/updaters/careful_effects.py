@@ -65,16 +65,10 @@ class CarefulEffects:
 
     def _walk_atoms(self, logs: np.ndarray) -> None:
         """Then their sd, with the empty atoms integrated out. `logs` follows the groups."""
-        term, rng = self._term, self._values.rng
-        atoms, labels, prior = term.atoms, term.labels, term.sd[VALUE] ** -2
-        weights = np.bincount(labels, self._curves.weights, len(atoms))
-        trial = atoms + 2 * rng.standard_normal(len(atoms)) / np.sqrt(weights + prior)
-        new = self._exact(trial[labels])
-        ratio = np.bincount(labels, new - logs, len(atoms)) + prior * (atoms**2 - trial**2) / 2
-        passed = ratio > -rng.exponential(size=len(atoms))
-        np.copyto(atoms, trial, where=passed)
-        np.copyto(logs, new, where=passed[labels])
-        used = atoms[weights > 0]
+        term = self._term
+        weights = np.bincount(term.labels, self._curves.weights, len(term.atoms))
+        term.walk(2 / np.sqrt(weights + term.sd[VALUE] ** -2), self._exact, logs)
+        used = term.atoms[weights > 0]
         update_scale(self._values.state, term.sd, -float(len(used)), 0.0, 0.0, used @ used / 2)
 
     def _move_labels(self, logs: np.ndarray) -> None:

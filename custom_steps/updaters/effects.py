@@ -74,6 +74,19 @@ class GroupEffects(Term):
             stage()
         self.scatter()
 
+    def walk(self, steps: np.ndarray | float, log_likelihoods: Callable, logs: np.ndarray) -> None:
+        """Metropolis on each atom. `logs` holds the groups' `log_likelihoods` of their effects."""
+        atoms, labels, rng = self.atoms, self.labels, self.values.rng
+        trial = atoms + steps * rng.standard_normal(len(atoms))
+        new, prior = (
+            log_likelihoods(trial[labels]),
+            (atoms**2 - trial**2) / (2 * self.sd[VALUE] ** 2),
+        )
+        ratio = np.bincount(labels, new - logs, len(atoms)) + prior
+        passed = ratio > -rng.exponential(size=len(atoms))
+        np.copyto(atoms, trial, where=passed)
+        np.copyto(logs, new, where=passed[labels])
+
     def _move(self, backward: bool) -> None:
         self.gather()
         self.run(self._stages, 0, backward)

@@ -52,15 +52,8 @@ class Nested:
         np.copyto(self._logs, new, where=passed)
 
     def _shift(self) -> None:
-        """A random walk of each atom."""
-        atoms, labels, sd = self.outer.atoms, self.outer.labels, self.outer.sd[VALUE]
         step = self._inner.sd[VALUE] * 0.1 ** self._rng.random()
-        trial = atoms + step * self._rng.standard_normal(len(atoms))
-        new, prior = self._summed(trial[labels]), (atoms**2 - trial**2) / (2 * sd**2)
-        ratio = np.bincount(labels, new - self._logs, len(atoms)) + prior
-        passed = ratio > -self._rng.exponential(size=len(atoms))
-        np.copyto(atoms, trial, where=passed)
-        np.copyto(self._logs, new, where=passed[labels])
+        self.outer.walk(step, self._summed, self._logs)
 
 
 def nest(terms: list[Term]) -> None:
