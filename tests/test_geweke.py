@@ -29,6 +29,7 @@ pytestmark = pytest.mark.usefixtures("interpreted")
 BOTH = ["school", "town"]
 COMPONENTS = ["linear", "surface", "additive"]
 REPEATED = table(40).assign(**table(5)[["a", "b", "c"]].iloc[[*range(5)] * 8].to_dict("list"))
+NESTED = table(24, 6).assign(town=lambda rows: rows["school"].isin(["s0", "s1"]))
 FAST = {
     "index": lambda: index(knots=12),
     "index-dp-groups": lambda: index(noise="dp", group="school", priors={"y_floor": 0.2}),
@@ -51,6 +52,7 @@ FAST = {
     "surface-two-gram": lambda: surface(
         y=TWO, gram_prior=COMPONENTS, select_knots=True, group="school", effects="normal"
     ),
+    "surface-two-nested": lambda: surface(y=TWO, data=NESTED, group=BOTH, scales="sd"),
     "surface-authors": lambda: surface(authors_priors=True),
     "surface-censored-skew": lambda: surface(
         outcome="censored", noise="dp_skew", heteroscedastic=True, scales="sd"
@@ -105,11 +107,15 @@ def test_nested_dp_effects(outcome, share, monkeypatch):
     """Only a `share` of the likelihood is the planted error."""
     monkeypatch.setattr(DPEffects, "_move", lambda *_: None)  # which would mask an error
     _wrap(monkeypatch, Nested, "_summed", lambda right, *rest: share * right(*rest))
-    data = table(24, 6).assign(town=lambda rows: rows["school"].isin(["s0", "s1"]))
     priors = {"y_variance": pm.InverseGamma.dist(4, 0.5)} if outcome == "continuous" else {}
-    model = index(data=data, group=BOTH, outcome=outcome, priors=priors)
+    model = index(data=NESTED, group=BOTH, outcome=outcome, priors=priors)
     failures = geweke.run(model, default_steps(model), chains=1000, rounds=4).failures
     assert bool(failures) == (share != 1), failures
+
+
+def test_each_response_has_its_nested_move():
+    [step] = flatten_steps(default_steps(FAST["surface-two-nested"]()))
+    assert sum(len(getattr(term, "nested", ())) for term in step.conditional.terms) == 2
 
 
 def with_own_masses(monkeypatch):

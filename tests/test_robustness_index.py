@@ -117,6 +117,16 @@ def test_widely_spread_groups_of_counts_keep_moving(groups, level):
     assert np.mean(np.abs(np.diff(found.std(1))) > 1e-9) > 0.6
 
 
+def test_the_sticks_move_under_a_pressed_truncation():
+    rng, group = np.random.default_rng(0), np.arange(600) % 60
+    x = rng.normal(size=600)
+    y = x + rng.normal(0, 2, 60)[group] + rng.normal(0, 0.05, 600)
+    data, priors = pd.DataFrame({"x": x, "y": y, "group": group}), {"group_concentration": 7}
+    idata = sample(bnp.single_index(data, "y", ["x"], group="group", priors=priors), chains=1)
+    totals = idata.posterior["group_sticks"].values[0].sum(1)
+    assert np.mean(np.abs(np.diff(totals)) > 1e-6) > 0.9
+
+
 def test_more_covariates_than_rows():
     rng = np.random.default_rng(2)
     factor = rng.normal(size=140)

@@ -71,6 +71,7 @@ class Conditional:
         kind: Any = next(cls for family, cls in LIKELIHOODS.items() if made_by(rv, family))
         self.likelihood: Likelihood = kind(values, rv)
         self.work = self.likelihood.work
+        self._views: dict[int | None, Working] = {None: self.work}
         self.terms = sorted(
             self._terms(self.likelihood.mean, None), key=lambda t: ORDER.index(type(t))
         )
@@ -97,14 +98,14 @@ class Conditional:
         )
 
     def _terms(self, total: Variable, response: int | None) -> Iterator[Term]:
-        """A term of one among several responses works on a view of its own."""
+        """The terms of one among several responses share a view of that response."""
         responses, rows = self.work.residual.shape
         for variable, alone in self.values.graph.summands(total):
             if alone and made_by(variable, Columns):
                 for column, part in enumerate(variable.owner.inputs):
                     yield from self._terms(part, column)
                 continue
-            work = self.work if response is None else Working(1, rows)
+            work = self._views.get(response) or self._views.setdefault(response, Working(1, rows))
             kind: Any = _kind(self.values, variable, alone, responses)
             if kind is Surface and response is not None:
                 kind = Offset

@@ -70,7 +70,7 @@ class GroupEffects(Term):
             self.mixture.counts[:] = np.bincount(self.labels, minlength=len(self.atoms))
 
     def run(self, stages: list[Callable], rounds: int, backward: bool) -> None:
-        for stage in (stages * rounds + stages[:2])[:: -1 if backward else 1]:
+        for stage in (stages * rounds)[:: -1 if backward else 1]:
             stage()
         self.scatter()
 
@@ -89,7 +89,7 @@ class GroupEffects(Term):
 
     def _move(self, backward: bool) -> None:
         self.gather()
-        self.run(self._stages, 0, backward)
+        self.run(self._stages, 1, backward)
 
     def move_carefully(self, stand_in: Any) -> None:
         self._careful = self._careful or CarefulEffects(self, stand_in)
@@ -165,7 +165,7 @@ class DPEffects(GroupEffects):
                 self._suits.record(passed and len(set(self.labels)) <= FEW_CLUSTERS)
             self.scatter()
         else:
-            self.run(self._stages, self._rounds() - 1, backward)
+            self.run(self._stages, self._rounds(), backward)
 
     def move_carefully(self, stand_in: Any) -> None:
         super().move_carefully(stand_in)
@@ -192,7 +192,8 @@ class DPEffects(GroupEffects):
         rank = np.argsort(np.argsort(self.groups.items[0]))
         clusters = self.values.rng.integers(2, min(START_CLUSTERS, len(self.atoms)) + 1)
         self.labels[:] = rank * clusters // len(rank)
-        self.run(self._stages, 0, True)
+        self.count()
+        self.run(self._stages, 1, True)
 
     def _occupied(self) -> Any:
         return self.mixture and self.mixture.counts > 0
