@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
@@ -68,7 +69,9 @@ class Evaluator:
         outputs = clone_replace(list(outputs), replacements, rebuild_strict=False)
         outputs = pm.pytensorf.replace_rng_nodes(outputs)
         self._rngs = find_rng_nodes(outputs)
-        self._function = pm.pytensorf.compile(self._inputs, outputs, trust_input=True)
+        # With fast math, a function rounds differently once it is loaded from PyTensor's cache.
+        with pytensor.config.change_flags(numba__fastmath=False):
+            self._function = pm.pytensorf.compile(self._inputs, outputs, trust_input=True)
 
     def seed(self, rng: np.random.Generator) -> None:
         reseed_rngs(self._rngs, int(rng.integers(2**62)))
