@@ -41,7 +41,8 @@ class Pace:
     def _bounded(self, sweeps: float) -> int:
         cost = self._conditional.cost() + 25_000
         least = 1.6 * (OVERHEAD + ROW_OVERHEAD * len(self._work.weight)) / cost
-        affordable = max(PATIENCE / cost, min(ENOUGH * sweeps, BUDGET / cost))
+        each = cost / len(self._work.noise) ** 1.25  # Many responses earn a longer wait.
+        affordable = max(PATIENCE / each, min(ENOUGH * sweeps, BUDGET / each))
         return max(1, round(min(max(sweeps, least, self._fewest), affordable)))
 
     def record(self) -> None:
