@@ -28,6 +28,13 @@ class Spread(NamedTuple):
 
 
 @leaf
+def draw_spread(state: Array, hyper: Array, sd: float, totals: Array, precisions: Array) -> float:
+    """Move it from `sd`, with the effects integrated out."""
+    target = Spread(hyper, totals, precisions)
+    return math.exp(slice_sample(state, target, math.log(sd), 1.5)) if hyper[FREE] else sd
+
+
+@leaf
 def draw_normals(state: Array, sd: float, totals: Array, precisions: Array, out: Array) -> None:
     for k in range(len(out)):
         precision = precisions[k] + sd**-2
@@ -37,9 +44,7 @@ def draw_normals(state: Array, sd: float, totals: Array, precisions: Array, out:
 @leaf
 def draw_effects(state: Array, sd: Array, totals: Array, precisions: Array, out: Array) -> None:
     """Update the sd and then draw the effects, from each one's weighted total and total weight."""
-    if sd[FREE]:
-        target = Spread(sd, totals, precisions)
-        sd[VALUE] = math.exp(slice_sample(state, target, math.log(sd[VALUE]), 1.5))
+    sd[VALUE] = draw_spread(state, sd, sd[VALUE], totals, precisions)
     draw_normals(state, sd[VALUE], totals, precisions, out)
 
 

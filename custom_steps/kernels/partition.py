@@ -1,7 +1,7 @@
 """Moves on the partition of groups under a DP, with the atoms and the sticks integrated out.
 
 They are reversible for the untruncated DP, and one Metropolis test corrects for the truncation.
-A cluster is a row of `sums`: its number of groups, their weight and their weighted total.
+A cluster is a column of `sums`: its number of groups, their weight and their weighted total.
 """
 
 import math
@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import exp
-from bnpreg.custom_steps.kernels.effects import Spread, draw_normals
+from bnpreg.custom_steps.kernels.effects import draw_normals, draw_spread
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.mixture import (
     Mixture,
@@ -18,7 +18,7 @@ from bnpreg.custom_steps.kernels.mixture import (
     redraw_unused,
 )
 from bnpreg.custom_steps.kernels.random import exponential, uniform
-from bnpreg.custom_steps.kernels.slice import FREE, VALUE, slice_sample
+from bnpreg.custom_steps.kernels.slice import VALUE
 
 type Cluster = tuple[float, float, float]
 
@@ -151,9 +151,8 @@ def repartition(
                 _split_or_merge(state, items, seats, sums, alpha, sd**-2, moved)
         elif stage == 2:
             alpha = draw_concentration(state, mix.concentration, alpha, sums[0])
-        elif mix.spread[FREE]:
-            target = Spread(mix.spread, sums[2], sums[1])
-            sd = math.exp(slice_sample(state, target, math.log(sd), 1.5))
+        else:
+            sd = draw_spread(state, mix.spread, sd, sums[2], sums[1])
     if not draw_order(state, mix, alpha, sums[0], order):
         return False
     mix.spread[VALUE] = sd

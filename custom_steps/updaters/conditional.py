@@ -1,5 +1,6 @@
 """One likelihood with the terms of its mean: the conditional that our steps update."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -71,7 +72,8 @@ class Conditional:
         kind: Any = next(cls for family, cls in LIKELIHOODS.items() if made_by(rv, family))
         self.likelihood: Likelihood = kind(values, rv)
         self.work = self.likelihood.work
-        self._views: dict[int | None, Working] = {None: self.work}
+        view = partial(Working, 1, len(self.work.weight))
+        self._views: dict[int | None, Working] = defaultdict(view, {None: self.work})
         self.terms = sorted(
             self._terms(self.likelihood.mean, None), key=lambda t: ORDER.index(type(t))
         )
@@ -87,8 +89,9 @@ class Conditional:
             (term, self._in_view(term, move)) for term in self._active for move in term.moves
         ]
         self.uses_blas = any(part.uses_blas for part in (self.likelihood, *self.terms))
-        for term in self.terms:
-            term.work.cost = self.cost()
+        cost = self.cost()
+        for work in self._views.values():
+            work.cost = cost
         self._mean, self._checked = np.zeros(self.work.residual.shape), False
 
     def cost(self) -> float:
@@ -99,13 +102,13 @@ class Conditional:
 
     def _terms(self, total: Variable, response: int | None) -> Iterator[Term]:
         """The terms of one among several responses share a view of that response."""
-        responses, rows = self.work.residual.shape
+        responses = len(self.work.residual)
         for variable, alone in self.values.graph.summands(total):
             if alone and made_by(variable, Columns):
                 for column, part in enumerate(variable.owner.inputs):
                     yield from self._terms(part, column)
                 continue
-            work = self._views.get(response) or self._views.setdefault(response, Working(1, rows))
+            work = self._views[response]
             kind: Any = _kind(self.values, variable, alone, responses)
             if kind is Surface and response is not None:
                 kind = Offset
