@@ -41,7 +41,9 @@ def score(case: str) -> dict:
         options = {"censored": (None, data.table[data.y].max())}
     model = builder(data.table, data.y, data.x, group=data.group, **options)
     keywords = SHORT if name == "leverage" else {"chains": 2 if name == "concrete" else 1}
-    result = bnp.cross_validate(model, cores=1, random_seed=1, progressbar=False, **keywords)
+    result = bnp.cross_validate(
+        model, shuffle=False, cores=1, random_seed=1, progressbar=False, **keywords
+    )
     error = np.asarray(result.expected).ravel() - model.spec.schema.response(model.table)
     figures = {
         "per_row": result.elpd / len(error),

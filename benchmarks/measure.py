@@ -16,7 +16,8 @@ import pymc as pm
 from arviz_stats.base import array_stats
 
 import bnpreg as bnp
-from bnpreg.evaluation import chunks, posterior_of
+from bnpreg.evaluation import chunks
+from bnpreg.provenance import posterior_of
 
 HERE = Path(__file__).resolve().parent
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")

@@ -1,5 +1,11 @@
 """Bayesian nonparametric regression on PyMC."""
 
+from pathlib import Path as _Path
+
+# A checkout without symlinks has text files in place of the two subpackages, which lie beside it.
+if _Path(__file__).with_name("models").is_file():
+    __path__.append(str(_Path(__file__).parents[1]))
+
 from bnpreg.clusters import concentration_prior, dp_summary
 from bnpreg.cross_validation import CrossValidation, cross_validate, cross_validate_knots
 from bnpreg.custom_steps import (

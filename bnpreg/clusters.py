@@ -10,19 +10,14 @@ from pytensor.tensor import TensorVariable
 from scipy.optimize import brentq
 from scipy.special import digamma, gammaincinv, softmax
 
-from bnpreg.evaluation import builder_model, chunks, posterior_of
+from bnpreg.evaluation import builder_model, chunks, effect_names
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.dirichlet import log_weights
-from bnpreg.models.regression import Regression, group_name
+from bnpreg.models.regression import Regression
 from bnpreg.models.spline import check_count
+from bnpreg.provenance import posterior_of
 
-PARAMETERS = ("concentration", "shape", "rate", "spread", "sd")
-
-
-def effect_names(model: Regression, position: int) -> list[str]:
-    """The prefix of a grouping's variables, for each response."""
-    name, count = group_name(position), len(model.spec.schema.responses)
-    return [f"{name}_{j + 1}" for j in range(count)] if count > 1 else [name]
+PARAMETERS = ("concentration", "shape", "rate", "spread", "sd", "base_sd")
 
 
 def allocations(
@@ -37,7 +32,7 @@ def allocations(
         yield (rng.random((*chances.shape[:-1], 1)) > chances.cumsum(-1)[..., :-1]).sum(-1)
 
 
-def _occupied(labels: np.ndarray, atoms: int) -> np.ndarray:
+def occupied_atoms(labels: np.ndarray, atoms: int) -> np.ndarray:
     occupied = np.zeros((*labels.shape[:2], atoms), bool)
     np.put_along_axis(occupied, labels, True, -1)
     return occupied
@@ -49,21 +44,24 @@ def dp_summary(
     """Each DP's number of clusters, concentration and base measure, with intervals.
 
     The noise's base measure is InverseGamma(shape, rate), with Normal(0, spread) locations if it is
-    skewed; a grouping's is Normal(0, sd). Fixed parameters are left out. The trace does not hold
+    skewed; a grouping's is Normal(0, base_sd), and sd is that of its effects' distribution. Fixed
+    parameters are left out. The trace does not hold
     the rows' clusters, so they are drawn for about `draws` draws.
     """
     schema = builder_model(model, "dp_summary").spec.schema
     posterior, found = posterior_of(model, idata), []
     if "y_sticks" in posterior:
         labels = allocations(model, posterior_of(model, idata, draws), model.table)
-        occupied = [_occupied(chunk, posterior.sizes["y_atom"]) for chunk in labels]
+        occupied = [occupied_atoms(chunk, posterior.sizes["y_atom"]) for chunk in labels]
         found.append(("noise", "y", np.any(occupied, 0)))
     for position, grouping in enumerate(schema.groups):
         for name, response in zip(effect_names(model, position), schema.responses, strict=True):
             if f"{name}_label" in posterior:
                 title = f"{grouping.name} effects" + f" on {response}" * (len(schema.responses) > 1)
                 atoms = posterior.sizes[f"{name}_atom"]
-                found.append((title, name, _occupied(posterior[f"{name}_label"].values, atoms)))
+                found.append(
+                    (title, name, occupied_atoms(posterior[f"{name}_label"].values, atoms))
+                )
     if not found:
         raise ValueError(
             "This model has no Dirichlet process. Fit it with noise='dp', or with a group and "

@@ -15,12 +15,14 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOOKFold
 
 from bnpreg.diagnostics import ConvergenceWarning
-from bnpreg.folds import assign_folds
+from bnpreg.folds import assign_folds, groups_by, held_whole
 from bnpreg.held_out import Build, Score, score_function, score_spec
 from bnpreg.jobs import run_jobs
 from bnpreg.models.frames import Frame
 from bnpreg.models.regression import Regression
+from bnpreg.models.schema import Schema
 from bnpreg.models.spline import check_count
+from bnpreg.pairing import Paired, Rows
 from bnpreg.provenance import refuse_altered
 
 R_HAT = 1.05  # looser than diagnose's, since a score needs only posterior means
@@ -30,9 +32,15 @@ type Scorer = Callable[..., Score]  # of a table, a mask of its held-out rows, a
 
 
 @dataclass(kw_only=True, repr=False)
-class CrossValidation(ELPDDataLOOKFold):
-    """ArviZ's K-fold result, with more. `p` is NaN, since it would need a fit to all the rows."""
+class CrossValidation(Paired, ELPDDataLOOKFold):
+    """ArviZ's K-fold result, with more. `p` is NaN, since it would need a fit to all the rows.
 
+    Where groups are held out whole, their rows' scores err together. `elpd_i` then has each
+    group's total, so that `se` and `az.compare` count groups.
+    """
+
+    rows: Rows
+    pointwise: pd.Series  # each row's score
     lpds: float  # the pointwise total over the number of folds
     joint_lpds: float  # the paper's: the mean over folds of the joint score
     expected: pd.Series | pd.DataFrame  # each row's predictive mean when held out
@@ -43,7 +51,14 @@ class CrossValidation(ELPDDataLOOKFold):
         return f"\n\nLPDS {self.lpds:.2f}, joint {self.joint_lpds:.2f}{super()._footer()}"
 
 
-def _combine(fold: pd.Series, outcomes: dict[Any, Any], responses: list[str]) -> CrossValidation:
+def _combine(
+    fold: pd.Series,
+    groups: np.ndarray | None,
+    outcomes: dict[Any, Any],
+    table: Any,
+    schema: Schema | None,
+) -> CrossValidation:
+    responses = list(schema.responses) if schema else []
     scores = {label: score for label, score in outcomes.items() if isinstance(score, Score)}
     widths = [score.expected[0].size for score in scores.values()]
     pointwise = np.full(len(fold), np.nan)
@@ -64,16 +79,22 @@ def _combine(fold: pd.Series, outcomes: dict[Any, Any], responses: list[str]) ->
         ["elpd", "joint_lpds", "r_hat", "error"],
     )
     folds.insert(0, "rows", np.bincount(fold.cat.codes))
+    totals, unit = (
+        (pointwise, "row") if groups is None else (np.bincount(groups, pointwise), "group")
+    )
+    identity = Rows.of(schema.response(table) if schema else None, table, groups)
     return CrossValidation(
+        rows=identity,
+        pointwise=pd.Series(pointwise, fold.index, name="elpd"),
         elpd=float(pointwise.sum()),
-        se=float(np.sqrt(len(fold) * pointwise.var())),
+        se=float(np.sqrt(len(totals) * totals.var())),
         p=np.nan,
         n_samples=max((score.draws for score in scores.values()), default=0),
-        n_data_points=len(fold),
+        n_data_points=len(totals),
         scale="log",
         warning=len(scores) < len(folds) or bool((folds["r_hat"] > R_HAT).any()),
         good_k=None,
-        elpd_i=xr.DataArray(pointwise, {"row": np.arange(len(fold))}),
+        elpd_i=xr.DataArray(totals, {unit: np.arange(len(totals))}),
         n_folds=len(folds),
         lpds=float(pointwise.sum() / len(folds)),
         joint_lpds=float(folds["joint_lpds"].mean(skipna=False)),
@@ -104,11 +125,11 @@ def _report(outcomes: dict[str, Any]) -> None:
 def _validate(
     scorers: dict[str, Scorer],
     table: Any,
-    responses: Sequence[str],
+    schema: Schema | None,
     *,
     folds: Any = 5,
     by: Any = None,
-    shuffle: bool = False,
+    shuffle: bool | None = None,
     executor: Executor | None = None,
     data: Any = None,
     progressbar: bool = True,
@@ -124,9 +145,13 @@ def _validate(
         )
     cores = cores if cores is None else check_count("cores", cores, 1)
     index, rng = Frame(table).index, np.random.default_rng(random_seed)
-    labels = assign_folds(
-        index, folds, by, table if data is None else data, rng if shuffle else None
-    )
+    groups = None if by is None else groups_by(by, table if data is None else data, index)
+    labels = assign_folds(index, folds, by, groups, shuffle, rng)
+    if groups is None and schema and np.ndim(folds):
+        own = (schema.codes(table, grouping.name)[0] for grouping in schema.groups)
+        groups = min(
+            (codes for codes in own if held_whole(codes, labels)), key=np.max, default=None
+        )
     fold, names = pd.Series(labels, index, name="fold"), labels.categories.tolist()
     seeds = rng.integers(2**62, size=len(names)).tolist()
     jobs = {
@@ -141,7 +166,7 @@ def _validate(
     outcomes = run_jobs(list(jobs.values()), executor, cores, progressbar)
     _report(dict(zip(jobs, outcomes, strict=True)))
     return [
-        _combine(fold, dict(zip(names, outcomes[start:], strict=False)), list(responses))
+        _combine(fold, groups, dict(zip(names, outcomes[start:], strict=False)), table, schema)
         for start in range(0, len(jobs), len(names))
     ]
 
@@ -151,7 +176,7 @@ def cross_validate(
     *,
     folds: Any = 5,
     by: Any = None,
-    shuffle: bool = False,
+    shuffle: bool | None = None,
     executor: Executor | None = None,
     data: Any = None,
     var_name: str | None = None,
@@ -168,8 +193,9 @@ def cross_validate(
     model
         A builder's model, or a function that takes rows of `data` and returns a `pm.Model`.
     folds, by, shuffle
-        With a number, row i is in fold i mod `folds`; `by` names a column whose groups are dealt
-        out whole, and `shuffle` deals in an order that `random_seed` fixes. Or a label a row.
+        A number of folds, or a label for each row. `by` names a column whose groups are held out
+        whole. By default they, or the rows, are dealt in a mixed order that never changes;
+        `shuffle=True` takes the order from `random_seed`, and `False` puts i in fold i mod `folds`.
     executor
         Any `concurrent.futures` executor, such as Dask's `client.get_executor()`. Folds in one
         process take turns, so give it processes. By default, `cores` processes share the folds.
@@ -181,16 +207,17 @@ def cross_validate(
         For `pm.sample`, but `step` is a function of the model, such as `paper_steps`.
     """
     scorer: Scorer
+    schema: Schema | None
     if isinstance(model, Regression):
         refuse_altered(model, BY_FUNCTION)
         scorer, table = partial(score_spec, model.spec), model.table
-        responses = model.spec.schema.responses
+        schema = model.spec.schema
     elif isinstance(model, pm.Model) or not callable(model) or data is None:
         raise TypeError(f"A hand-written model must be built anew for each fold. {BY_FUNCTION}")
     else:
-        scorer, table, responses = partial(score_function, model, var_name), Frame(data).data, ()
+        scorer, table, schema = partial(score_function, model, var_name), Frame(data).data, None
     [result] = _validate(
-        {"": scorer}, table, responses, folds=folds, by=by, shuffle=shuffle, executor=executor,
+        {"": scorer}, table, schema, folds=folds, by=by, shuffle=shuffle, executor=executor,
         data=data, progressbar=progressbar, **sample_kwargs,
     )  # fmt: skip
     return result
@@ -232,6 +259,6 @@ def cross_validate_knots(
         f" with {point}": partial(score_spec, replace(spec, options=spec.options | point))
         for point in grid
     }
-    results = _validate(scorers, model.table, spec.schema.responses, **keywords)
+    results = _validate(scorers, model.table, spec.schema, **keywords)
     scores = ("elpd", "se", "lpds", "joint_lpds")
     return pd.DataFrame(grid).assign(**{s: [result[s] for result in results] for s in scores})

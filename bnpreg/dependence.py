@@ -1,21 +1,24 @@
 """How the expected outcome depends on each covariate, on the data's scale.
 
-That is a probability for a binary outcome, and the mean class, counted from 0, for an ordinal one.
+That is a probability for a binary outcome, and the mean class for an ordinal one.
 The mean of a "count" outcome under DP noise is slow to evaluate: there, lower `rows` and `draws`.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnpreg.evaluation import builder_model, chunks, posterior_of
+from bnpreg.evaluation import builder_model, chunks
 from bnpreg.intervals import PROB, interval
+from bnpreg.models.columns import plain_label
 from bnpreg.models.regression import Regression
+from bnpreg.models.scaling import bulk
 from bnpreg.models.schema import Covariate
 from bnpreg.models.spline import check_count
+from bnpreg.provenance import posterior_of
 
 STEP = 1e-3  # of a central difference, in the covariate's sds
 TAIL = 0.01  # of a covariate's values, left out at each end of a grid
@@ -63,16 +66,34 @@ def _rough(model: Regression, posterior: xr.Dataset, name: str, values: Any) -> 
     return (fitted.mean((0, 1)) / model.spec.constants["units"][1]).sum(-1)
 
 
-def _spread(scores: np.ndarray, rows: int) -> np.ndarray:
-    """Rows at even quantiles of their scores, so that a few average as they all do."""
-    count = min(check_count("rows", rows, 1), len(scores))
-    return np.argsort(scores)[((np.arange(count) + 0.5) * len(scores) / count).astype(int)]
+class Sample(NamedTuple):
+    """Rows of the training table, and the share of it that each stands for."""
+
+    rows: np.ndarray
+    shares: np.ndarray
+
+
+def _stratified(scores: np.ndarray, most: int) -> Sample:
+    """At most this many rows, whose weighted scores average as all the rows' do.
+
+    Strata follow the sorted scores, and narrow as those grow, so a huge row stands for itself.
+    """
+    total, order = len(scores), np.argsort(scores)
+    if total <= check_count("rows", most, 1):
+        return Sample(np.arange(total), np.full(total, 1 / total))
+    distances = np.abs(scores[order] - np.median(scores))
+    sizes = 1 + distances / (distances.mean() or 1.0)
+    stratum = ((sizes.cumsum() - sizes / 2) * most / sizes.sum()).astype(int)
+    strata = np.split(order, np.flatnonzero(np.diff(stratum)) + 1)
+    rows = [own[np.abs(scores[own] - scores[own].mean()).argmin()] for own in strata]
+    return Sample(np.array(rows), np.array([len(own) / total for own in strata]))
 
 
 def _averages(
-    model: Regression, posterior: xr.Dataset, table: pd.DataFrame, name: str, values: Sequence[Any]
+    model: Regression, posterior: xr.Dataset, sample: Sample, name: str, values: Sequence[Any]
 ) -> np.ndarray:
     """The rows' mean E[y] with a column set to each value: chain by draw by value by response."""
+    table = model.table.iloc[sample.rows]
     which, rows = np.divmod(np.arange(len(values) * len(table)), len(table))
     column = np.concatenate([np.broadcast_to(np.array(v, object), len(table)) for v in values])
     copies = _with(table.iloc[rows], name, column)
@@ -80,16 +101,18 @@ def _averages(
     totals = np.zeros((*shape, len(model.spec.schema.responses)))
     for chunk, [results] in chunks(model, posterior, copies, ["expected"]):
         present, starts = np.unique(which[chunk], return_index=True)
-        sums = np.add.reduceat(results, starts, axis=2)
-        totals[:, :, present] += sums.reshape(*sums.shape[:3], -1)
-    return totals / len(table)
+        weighted = results.reshape(*results.shape[:3], -1) * sample.shares[rows[chunk], None]
+        totals[:, :, present] += np.add.reduceat(weighted, starts, axis=2)
+    return totals
 
 
 def _tidy(model: Regression, draws: np.ndarray, prob: float, **keys: Sequence[Any]) -> pd.DataFrame:
     """Summarise chain by draw by item by response, with `keys` describing the items."""
     items = pd.DataFrame({name: pd.Series(key, dtype=object) for name, key in keys.items()})
-    responses = pd.DataFrame({"response": model.spec.schema.responses})
-    return items.merge(responses, how="cross").join(interval(draws, prob))
+    schema = model.spec.schema
+    responses = pd.DataFrame({"response": schema.responses})
+    table = items.merge(responses, how="cross").join(interval(draws, prob))
+    return table.assign(event=str(schema.levels[1])) if schema.outcome == "binary" else table
 
 
 def partial_dependence(
@@ -113,8 +136,8 @@ def partial_dependence(
     parts = []
     for covariate in chosen:
         name, values = covariate.name, values_of(model, covariate, points)
-        picks = _spread(_rough(model, posterior, name, values[len(values) // 2]), rows)
-        curve = _averages(model, posterior, model.table.iloc[picks], name, values)
+        sample = _stratified(_rough(model, posterior, name, values[len(values) // 2]), rows)
+        curve = _averages(model, posterior, sample, name, values)
         parts.append(_tidy(model, curve, prob, covariate=[name] * len(values), value=values))
     return pd.concat(parts, ignore_index=True)
 
@@ -130,25 +153,26 @@ def marginal_effects(
 ) -> pd.DataFrame:
     """Each covariate's effect on the expected outcome, averaged over at most `rows` training rows.
 
-    A numeric covariate has its slope, per unit. A categorical or boolean one has the difference of
-    each level from the first. The columns are covariate, contrast, response, mean, lower and upper.
+    A numeric covariate has its slope, per unit. One with categories or just two values has the
+    difference of each from the first. The columns are covariate, contrast, response, mean, lower
+    and upper and, for a binary outcome, the event whose probability they describe.
     """
     chosen = chosen_covariates(builder_model(model, "marginal_effects"), covariates)
     posterior = posterior_of(model, idata, draws)
     parts = []
     for covariate in chosen:
         name, column = covariate.name, model.table[covariate.name]
-        if covariate.kind == "numeric":
-            step, contrasts = STEP * column.std(), ["slope"]
+        if covariate.kind == "numeric" and column.nunique() > 2:
+            step, contrasts = STEP * bulk(column.to_numpy())[1], ["slope"]
             settings = [column.to_numpy() - step / 2, column.to_numpy() + step / 2]
         else:
             levels = values_of(model, covariate, 2)
-            step, contrasts = 1.0, [f"{level} - {levels[0]}" for level in levels[1:]]
+            first, *others = map(plain_label, levels)
+            step, contrasts = 1.0, [f"{level} - {first}" for level in others]
             settings = [np.full(len(column), level, object) for level in levels]
         before, after = (_rough(model, posterior, name, setting) for setting in settings[:2])
-        picks = _spread(after - before, rows)
-        table, settings = model.table.iloc[picks], [setting[picks] for setting in settings]
-        means = _averages(model, posterior, table, name, settings)
+        sample = _stratified(after - before, rows)
+        means = _averages(model, posterior, sample, name, [s[sample.rows] for s in settings])
         effects, names = (means[:, :, 1:] - means[:, :, :1]) / step, [name] * len(contrasts)
         parts.append(_tidy(model, effects, prob, covariate=names, contrast=contrasts))
     return pd.concat(parts, ignore_index=True)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -9,18 +10,23 @@ import pymc as pm
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from bnpreg.custom_steps.graph import Graph, made_by, source
+from bnpreg.advice import advice
+from bnpreg.clusters import PARAMETERS, occupied_atoms
+from bnpreg.custom_steps.graph import Graph, made_by, parameters, source
 from bnpreg.custom_steps.updaters.conditional import mean_of
-from bnpreg.evaluation import Evaluator, arrays_of, chunks, posterior_of, quantity
+from bnpreg.evaluation import Evaluator, arrays_of, chunks, quantity
 from bnpreg.models.constants import evaluate
+from bnpreg.models.dirichlet import StickLabels, log_weights
 from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.effects import Effects
+from bnpreg.models.outcomes import ContinuousRV, Latent
 from bnpreg.models.parameters import is_ours
 from bnpreg.models.regression import Regression
+from bnpreg.provenance import posterior_of
 
 R_HAT, ESS = 1.01, 400
 FITTED_ROWS, LIKELIHOOD_ROWS = 100, 2_000
-IDENTIFIED = ("_variance", "_dispersion", "_cutpoints")
+IDENTIFIED = tuple(f"_{name}" for name in ("variance", "dispersion", "cutpoints", *PARAMETERS))
 
 type Named = Iterator[tuple[str, xr.DataArray]]
 
@@ -46,7 +52,8 @@ def _fitted(model: pm.Model, posterior: xr.Dataset) -> Named:
         rows = _evenly(len(model.table), FITTED_ROWS)
         [(_, [fitted])] = chunks(model, posterior, model.table.iloc[rows], ["latent"])
         yield "fitted", _labelled(fitted, rows)
-        yield "log_likelihood", _labelled(log_density.sum(-1))
+        part = f" of {len(table):,} rows" * (len(table) < len(model.table))
+        yield f"log_likelihood{part}", _labelled(log_density.sum(-1))
     else:
         yield from _fitted_by_hand(model, posterior)
 
@@ -88,10 +95,9 @@ def _variables(model: pm.Model, posterior: xr.Dataset) -> Named:
         ):
             effects = posterior[name]
             yield f"{name} (centred)", effects - effects.mean(effects.dims[-1])
-    scaled_by_atoms = any(rv.name.endswith("_variances") for rv in model.free_RVs)
     for variable in (*model.free_RVs, *model.deterministics):
         own = variable in model.free_RVs and not is_ours(variable)
-        ours = variable.name.endswith(IDENTIFIED[scaled_by_atoms:])
+        ours = variable.name.endswith(IDENTIFIED)
         if (own or ours) and variable.name in posterior:
             inner = variable.name.endswith("_cutpoints") and not own  # the outer two are fixed
             yield (
@@ -100,15 +106,35 @@ def _variables(model: pm.Model, posterior: xr.Dataset) -> Named:
             )
 
 
+def _clusters(model: pm.Model, posterior: xr.Dataset) -> Named:
+    """Each DP's number of clusters. The noise's atoms are drawn as occupied by their weights."""
+    for rv in model.basic_RVs:
+        if made_by(rv, StickLabels):
+            atoms = posterior[source(parameters(rv)[0]).name].shape[-1] + 1
+            counts = occupied_atoms(posterior[rv.name].values, atoms).sum(-1)
+            if np.ptp(counts):
+                yield f"{rv.name.removesuffix('_label')} clusters", _labelled(counts)
+        elif made_by(rv, ContinuousRV) and (name := source(Latent(*parameters(rv)).sticks).name):
+            weights = np.exp(log_weights(posterior[name].values, np))
+            rows = len(evaluate(model.rvs_to_values[rv]))
+            used = np.random.default_rng(0).random(weights.shape) > (1 - weights) ** rows
+            if np.ptp(counts := used.sum(-1)):
+                yield f"{rv.name} clusters", _labelled(counts)
+
+
 def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
     """R-hat and effective sample sizes for what the model identifies, with a warning if unmixed.
 
-    That is omega, the group effects about their mean, the fitted mean at 100 rows, the log
-    likelihood, the noise's own parameters and your own variables. Atoms, labels and knots can
-    trade places without changing the fit, so they are left out.
+    That is omega, the group effects about their mean and their sd, the fitted mean at 100 rows, the
+    log likelihood, the noise's own parameters, all that `dp_summary` shows, and your own variables.
+    Atoms, labels and knots can trade places without changing the fit, so they are left out. The
+    warning names the likely cause and its mend.
     """
     posterior, tables = posterior_of(model, idata), []
-    for name, draws in (*_variables(model, posterior), *_fitted(model, posterior)):
+    flat = {}
+    for name, draws in chain(
+        *(part(model, posterior) for part in (_variables, _clusters, _fitted))
+    ):
         axes = [draws[dim].values for dim in draws.dims[2:]]
         labels = (
             [f"{name}[{', '.join(map(str, at))}]" for at in pd.MultiIndex.from_product(axes)]
@@ -117,17 +143,19 @@ def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
         )
         values = draws.values.reshape(*draws.shape[:2], -1).transpose(2, 0, 1).astype(float)
         tables.append(_summary(values, labels))
+        flat |= dict(zip(labels, values, strict=True))
     table = pd.concat(tables).rename_axis("quantity")
 
     bad = table[~((table["r_hat"] <= R_HAT) & (table["ess_bulk"] >= ESS))]
     if len(bad):
         worst = bad["ess_bulk"].fillna(0).idxmin()
+        alone = np.array([flat[name] for name in bad.index])[:, :, None]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            bad = bad.assign(own_ess=array_stats.ess(alone, method="bulk").min(1))
         warnings.warn(
             f"{len(bad)} of {len(table)} quantities have not mixed (R-hat above {R_HAT} or ESS "
             f"below {ESS}). The largest R-hat is {table['r_hat'].max():.3f}, and {worst} has ESS "
-            f"{bad['ess_bulk'].min():.0f}. Sample again with more draws, as in "
-            "pm.sample(draws=4000), or give the default steps more sweeps, as in "
-            "pm.sample(bnpreg={'sweeps': 50}).",
+            f"{bad['ess_bulk'].min():.0f}. {advice(model, idata, bad, ESS)}",
             ConvergenceWarning,
             stacklevel=2,
         )

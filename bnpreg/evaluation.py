@@ -1,6 +1,5 @@
 """Runs a model's own graph over posterior draws, for any rows."""
 
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,16 +11,19 @@ import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
-from pytensor.graph.basic import Variable
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.type import RandomType
 
 from bnpreg.custom_steps.graph import Graph, made_by, parameters
 from bnpreg.custom_steps.updaters.conditional import mean_of
-from bnpreg.models.dirichlet import log_weights
+from bnpreg.custom_steps.updaters.pymc_likelihoods import ceiling_of
+from bnpreg.models.constants import INTERPRETED
 from bnpreg.models.outcomes import ContinuousRV, Latent, OrdinalRV
-from bnpreg.models.regression import LARGEST_LOG_RATE, Regression, group_name
-from bnpreg.models.spline import check_count
+from bnpreg.models.regression import Regression, group_name, row_values
+from bnpreg.new_groups import Population
 
 CHUNK = 2_000  # rows at a time
 _COMPILED: WeakKeyDictionary[pm.Model, dict[tuple, "Evaluator"]] = WeakKeyDictionary()
@@ -34,18 +36,38 @@ def quantity(model: pm.Model, rv: Variable, name: str) -> Variable:
     """
     if name == "log_density":
         return pm.logp(rv, model.rvs_to_values[rv], warn_rvs=False)
+    values = model.spec.schema.class_values if isinstance(model, Regression) else np.empty(0)
     if name == "predicted":
-        return rv
+        return pt.as_tensor(values)[rv] if len(values) else rv
     if not made_by(rv, ContinuousRV):
-        mean = mean_of(Graph(model), rv)
-        return {"latent": mean, "expected": pt.exp(pt.minimum(mean, LARGEST_LOG_RATE))}[name]
+        mean, ceiling = mean_of(graph := Graph(model), rv), ceiling_of(graph, rv)
+        return mean if name == "latent" else pt.exp(pt.minimum(mean, ceiling))
     z = Latent(*parameters(rv))
     if name == "latent":
         return z.mean if rv.ndim == 2 else ContinuousRV.expected(z)
     if name == "probability":
         above = OrdinalRV.exceedance(z)
         return pt.concatenate([1 - above[:, :1], above[:, :-1] - above[:, 1:], above[:, -1:]], 1)
+    if name == "expected" and len(values):
+        return values[0] + OrdinalRV.exceedance(z) @ np.diff(values).astype(float)
     return {"expected": rv.owner.op.expected}[name](z)
+
+
+def _of_data_alone(outputs: Sequence[Variable], data: list[Variable]) -> list[Variable]:
+    """The last arrays of numbers that the outputs derive from `data` and from no draw."""
+    on_data, fixed, found = set(data), set(data), dict[Variable, None]()
+    for node in toposort(outputs):
+        constant = [
+            v in fixed
+            or (isinstance(v, Constant | SharedVariable) and not isinstance(v.type, RandomType))
+            for v in node.inputs
+        ]
+        if all(constant):
+            fixed.update(node.outputs)
+            on_data.update(node.outputs if on_data.intersection(node.inputs) else ())
+        else:
+            found |= dict.fromkeys(v for v in node.inputs if v in on_data and v.owner)
+    return [v for v in found if v.ndim and v.dtype == "float64"]
 
 
 class Evaluator:
@@ -67,11 +89,21 @@ class Evaluator:
             zip(map(model.__getitem__, (*self.data, *self.variables)), self._inputs, strict=True)
         )
         outputs = clone_replace(list(outputs), replacements, rebuild_strict=False)
+        # What no draw changes, such as the covariates' scaling, is worked out once for all of them.
+        given = self._inputs[: len(self.data)]
+        prepared = _of_data_alone(outputs, given)
+        self._prepare = pytensor.function(
+            given, prepared, mode=INTERPRETED, on_unused_input="ignore"
+        )
+        ready = [variable.type() for variable in prepared]
+        outputs = clone_replace(outputs, dict(zip(prepared, ready, strict=True)))
         outputs = pm.pytensorf.replace_rng_nodes(outputs)
         self._rngs = find_rng_nodes(outputs)
         # With fast math, a function rounds differently once it is loaded from PyTensor's cache.
         with pytensor.config.change_flags(numba__fastmath=False):
-            self._function = pm.pytensorf.compile(self._inputs, outputs, trust_input=True)
+            self._function = pm.pytensorf.compile(
+                [*ready, *self._inputs], outputs, trust_input=True, on_unused_input="ignore"
+            )
 
     def seed(self, rng: np.random.Generator) -> None:
         reseed_rngs(self._rngs, int(rng.integers(2**62)))
@@ -86,6 +118,7 @@ class Evaluator:
             for a, v in zip(arrays, self._inputs, strict=True)
         ]
         fixed, varying = arrays[: len(self.data)], arrays[len(self.data) :]
+        fixed = [*map(np.ascontiguousarray, self._prepare(*fixed)), *fixed]
         shape, results = next(iter(draws.values())).shape[:2], list[np.ndarray]()
         for at in np.ndindex(shape):
             values = self._function(*fixed, *[array[(*at, ...)] for array in varying])
@@ -107,29 +140,6 @@ def compiled(model: pm.Model, key: tuple, build: Callable[[], Evaluator]) -> Eva
     return cache[key]
 
 
-def posterior_of(model: pm.Model, idata: Any, draws: int | None = None) -> xr.Dataset:
-    """The posterior, checked against the model, and thinned evenly to about `draws` in all."""
-    if not isinstance(idata, xr.DataTree) or "posterior" not in idata:
-        raise TypeError("idata must be the result of pm.sample, with a posterior group.")
-    posterior = idata["posterior"].to_dataset().transpose("chain", "draw", ...)
-    if absent := [rv.name for rv in model.free_RVs if rv.name not in posterior]:
-        raise ValueError(
-            f"The trace lacks {absent}. Pass this model's own trace, sampled without var_names."
-        )
-    for dim, labels in model.coords.items():
-        if labels is None or dim not in posterior.dims:
-            continue
-        if not np.array_equal(np.asarray(labels).astype(str), posterior[dim].values.astype(str)):
-            raise ValueError(
-                f"The trace's {dim!r} differs from the model's. Pass this model's own trace."
-            )
-    if draws is None:
-        return posterior
-    draws = check_count("draws", draws, 1)
-    each = min(-(-draws // posterior.sizes["chain"]), posterior.sizes["draw"])
-    return posterior.isel(draw=np.arange(each) * posterior.sizes["draw"] // each)
-
-
 def builder_model(model: Any, caller: str) -> Regression:
     if not isinstance(model, Regression):
         raise TypeError(
@@ -139,27 +149,20 @@ def builder_model(model: Any, caller: str) -> Regression:
     return model
 
 
-def _new_effects(
-    posterior: xr.Dataset, name: str, labels: Sequence[Any], model: pm.Model, seed: int
-) -> np.ndarray:
-    """Draws of unseen groups' effects. A group's depend on its label, not on the other groups."""
-    shape = posterior.sizes["chain"], posterior.sizes["draw"]
-    effects = np.empty((*shape, len(labels)))
+def effect_names(model: Regression, position: int) -> list[str]:
+    """The prefix of a grouping's variables, for each response."""
+    name, count = group_name(position), len(model.spec.schema.responses)
+    return [f"{name}_{j + 1}" for j in range(count)] if count > 1 else [name]
+
+
+def population(model: Regression, posterior: xr.Dataset, name: str) -> Population:
+    """The distribution from which a new group's effect comes."""
     if f"{name}_atoms" in posterior:
-        atoms = posterior[f"{name}_atoms"].values
-        ends = np.exp(log_weights(posterior[f"{name}_sticks"].values, np)).cumsum(-1)[..., :-1]
-    else:
-        spread = parameters(model[f"{name}_effect"])[1]
-        evaluator = compiled(model, ("sd", name), lambda: Evaluator(model, [spread]))
-        [sd] = evaluator({}, arrays_of(posterior))
-    for j, label in enumerate(labels):
-        rng = np.random.default_rng([seed, zlib.crc32(f"{name} {label}".encode(errors="replace"))])
-        if f"{name}_atoms" in posterior:
-            chosen = (rng.random((*shape, 1)) > ends).sum(-1, keepdims=True)
-            effects[..., j] = np.take_along_axis(atoms, chosen, -1)[..., 0]
-        else:
-            effects[..., j] = sd.reshape(shape) * rng.standard_normal(shape)
-    return effects
+        return Population.of_dp(posterior, name)
+    spread = parameters(model[f"{name}_effect"])[1]
+    evaluator = compiled(model, ("sd", name), lambda: Evaluator(model, [spread]))
+    [sd] = evaluator({}, arrays_of(posterior))
+    return Population(sd=sd.reshape(sd.shape[:2]))
 
 
 def arrays_of(posterior: xr.Dataset) -> dict[str, np.ndarray]:
@@ -172,8 +175,12 @@ def chunks(
     table: pd.DataFrame,
     names: Sequence[str],
     random_seed: Any = 0,
+    new_effects: dict[str, np.ndarray] | None = None,
 ) -> Iterator[tuple[slice, list[np.ndarray]]]:
-    """The named quantities, as chain by draw by row, for each chunk of a clean table."""
+    """The named quantities, as chain by draw by row, for each chunk of a clean table.
+
+    The effects of its unseen groups are drawn, unless `new_effects` has them by prefix.
+    """
     schema, rng = model.spec.schema, np.random.default_rng(random_seed)
     evaluator = compiled(
         model,
@@ -184,22 +191,22 @@ def chunks(
     evaluator.seed(rng)
     for start in range(0, len(table), CHUNK):
         rows = table.iloc[start : start + CHUNK]
-        data = {"x": schema.design(rows), "log_exposure": schema.log_exposure(rows)}
-        extended = dict(draws)
-        if "y_observed" in evaluator.data:
-            data["y_observed"] = schema.response(rows)
+        data, extended = row_values(schema, rows), dict(draws)
         for position, grouping in enumerate(schema.groups):
-            prefix = group_name(position)
-            data[f"{prefix}_code"], unseen = schema.codes(rows, grouping.name)
-            several = [f"{prefix}_{j + 1}" for j in range(len(schema.responses))]
-            for name in several if len(several) > 1 else [prefix]:
+            unseen = schema.codes(rows, grouping.name)[1]
+            for name in effect_names(model, position):
                 if f"{name}_effect" in draws:
                     effects = draws[f"{name}_effect"]
                 else:
                     effects = np.take_along_axis(draws[f"{name}_atoms"], draws[f"{name}_label"], -1)
-                if unseen:
-                    effects = np.concatenate(
-                        [effects, _new_effects(posterior, name, unseen, model, seed)], -1
-                    )
-                extended[f"{name}_effect"] = effects
+                if unseen and new_effects:
+                    numbered = pd.Index(schema.codes(table, grouping.name)[1], dtype=object)
+                    new = new_effects[name][
+                        ..., numbered.get_indexer(pd.Index(unseen, dtype=object))
+                    ]
+                elif unseen:
+                    new = population(model, posterior, name).draw(name, unseen, seed)
+                extended[f"{name}_effect"] = (
+                    np.concatenate([effects, new], -1) if unseen else effects
+                )
         yield slice(start, start + len(rows)), evaluator(data, extended)

@@ -1,10 +1,11 @@
-"""Which fold holds out each row."""
+"""Which fold holds out each row, and which rows are held out together."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bnpreg.models.blocks import refuse_masked
 from bnpreg.models.column_checks import refuse_missing, refuse_twins
 from bnpreg.models.columns import read_column
 from bnpreg.models.frames import Frame
@@ -19,6 +20,7 @@ def _labels(name: str, values: Any, index: pd.Index) -> pd.Categorical:
                 "Build the model from the same table, with a unique index."
             )
         values = values.reindex(index)
+    refuse_masked(name, values)
     if len(values) != len(index):
         raise ValueError(f"{name} has {len(values):,} labels for {len(index):,} rows.")
     column = read_column(name, pd.Series(values), labels=True).observed()
@@ -27,31 +29,56 @@ def _labels(name: str, values: Any, index: pd.Index) -> pd.Categorical:
     return column.values
 
 
+def groups_by(by: Any, data: Any, index: pd.Index) -> np.ndarray:
+    """Each row's group in `data[by]`, as a code."""
+    frame = Frame(data)
+    try:
+        [position] = frame.locate([str(by)]).values()
+    except ValueError as error:
+        raise ValueError(f"by={by!r}: {error} Or pass data= with that column.") from None
+    return _labels(str(by), frame.column(position), index).codes.astype(int)
+
+
+def held_whole(groups: np.ndarray, fold: pd.Categorical) -> bool:
+    return bool((pd.Series(fold.codes).groupby(groups).nunique() == 1).all())
+
+
+def _dealt(count: int, folds: int, shuffle: bool | None, rng: np.random.Generator) -> np.ndarray:
+    if shuffle is not None:
+        return (rng.permutation(count) if shuffle else np.arange(count)) % folds
+    # Each run of `folds` neighbours goes one to a fold, in an order of its own: folds are balanced
+    # along any sorting, yet follow no period in it. The seed is fixed so that models share folds.
+    turns = np.tile(np.arange(folds), (-(-count // folds), 1))
+    return np.random.default_rng(0).permuted(turns, axis=1).ravel()[:count]
+
+
 def assign_folds(
-    index: pd.Index, folds: Any, by: Any, data: Any, rng: np.random.Generator | None
+    index: pd.Index,
+    folds: Any,
+    by: Any,
+    groups: np.ndarray | None,
+    shuffle: bool | None,
+    rng: np.random.Generator,
 ) -> pd.Categorical:
-    """Deal the rows, or the groups in `data[by]`, to the folds in turn; `rng` shuffles them."""
+    """Deal the rows, or their `groups` in `by`, to the folds. `folds` may instead label every row."""
     if np.ndim(folds):
-        if by is not None or rng is not None:
-            raise ValueError("Fold labels already place every row: leave out by and shuffle.")
         labels = _labels("folds", folds, index)
+        if shuffle or not (groups is None or held_whole(groups, labels)):
+            raise ValueError(
+                "Fold labels already place every row: leave out by and shuffle, unless the labels "
+                "keep each group of by whole."
+            )
         if len(labels.categories) < 2:
             raise ValueError("folds has one label, which leaves no rows to fit. Give two or more.")
         return labels
 
-    units, what = np.arange(len(index)), "rows"
-    if by is not None:
-        frame = Frame(data)
-        try:
-            [position] = frame.locate([str(by)]).values()
-        except ValueError as error:
-            raise ValueError(f"by={by!r}: {error} Or pass data= with that column.") from None
-        units = _labels(str(by), frame.column(position), index).codes.astype(int)
-        what = f"groups in {by!r}"
-    count = units.max(initial=-1) + 1
+    units, what = (
+        (np.arange(len(index)), "rows") if groups is None else (groups, f"groups in {by!r}")
+    )
+    count = int(units.max(initial=-1)) + 1
     if not isinstance(folds, int | np.integer) or not 2 <= folds <= count:
         raise ValueError(
             f"folds={folds!r} must be a whole number from 2 to the {count:,} {what}, "
             "or a label for each row."
         )
-    return pd.Categorical((units if rng is None else rng.permutation(count)[units]) % folds)
+    return pd.Categorical(_dealt(count, int(folds), shuffle, rng)[units])

@@ -14,12 +14,15 @@ from pytensor.graph.replace import graph_replace
 from scipy.special import logsumexp
 
 from bnpreg.custom_steps.graph import made_by
-from bnpreg.evaluation import Evaluator, arrays_of, chunks, posterior_of, quantity
+from bnpreg.evaluation import Evaluator, arrays_of, chunks, quantity
+from bnpreg.jobs import interruptible
+from bnpreg.joint_score import NoJointScore, joint_score
 from bnpreg.models.columns import listing
 from bnpreg.models.constants import recording
 from bnpreg.models.outcomes import ContinuousRV
 from bnpreg.models.regression import Spec
-from bnpreg.prediction import log_scores
+from bnpreg.prediction import pointwise_scores
+from bnpreg.provenance import posterior_of
 
 WATCHED_ROWS = 20
 
@@ -42,7 +45,16 @@ def _sample(model: pm.Model, options: dict[str, Any]) -> xr.DataTree:
     options = {"quiet": True, "compute_convergence_checks": False} | options
     if options.get("step") is not None:
         options["step"] = options["step"](model)
-    return pm.sample(model=model, cores=1, **options)
+    with interruptible():
+        idata = pm.sample(model=model, cores=1, **options)
+    # A callback can end a chain too.
+    wanted, sizes = (
+        {"chain": options.get("chains") or 2, "draw": options.get("draws", 1000)},
+        idata["posterior"].sizes,
+    )
+    if any(sizes[dim] < size for dim, size in wanted.items()):
+        raise KeyboardInterrupt
+    return idata
 
 
 def _largest_r_hat(values: np.ndarray) -> float:
@@ -85,10 +97,16 @@ def score_spec(spec: Spec, table: pd.DataFrame, held: np.ndarray, options: dict[
     train = table[~held]
     spec, test, notes = _learnable(spec, train, table[held])
     model = spec.refit(train)
-    idata = _sample(model, options)
-    pointwise, joint = log_scores(model, idata, test)
-    posterior, means, r_hats = posterior_of(model, idata), [], []
-    for _, [expected] in chunks(model, posterior, model.spec.schema.clean(test), ["expected"]):
+    posterior, test = (
+        posterior_of(model, _sample(model, options)),
+        model.spec.schema.clean(test, checked=True),
+    )
+    pointwise, means, r_hats = pointwise_scores(model, posterior, test), [], []
+    try:
+        joint = joint_score(model, posterior, test)
+    except NoJointScore:
+        joint = np.nan
+    for _, [expected] in chunks(model, posterior, test, ["expected"]):
         means.append(expected.mean((0, 1)))
         r_hats.append(_largest_r_hat(expected))
     draws = posterior.sizes["chain"] * posterior.sizes["draw"]

@@ -1,9 +1,11 @@
 """Runs independent fits here or on an executor, and keeps each one's result or error."""
 
+import multiprocessing
+import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,6 +18,43 @@ MOST_WORKERS = 8  # each holds its own PyMC and its own trace
 
 # PyTensor's configuration and BLAS's thread count belong to the process, so threads take turns.
 _TURN = threading.Lock()
+
+
+class _Interrupt(BaseException):
+    """Ctrl-C, under a name that PyMC does not catch."""
+
+
+def _interrupt(*_: Any) -> None:
+    raise _Interrupt
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """`pm.sample` takes Ctrl-C to end one chain early. In here it ends everything."""
+    usual = signal.default_int_handler
+    main = threading.current_thread() is threading.main_thread()
+    if replaced := main and signal.getsignal(signal.SIGINT) is usual:
+        signal.signal(signal.SIGINT, _interrupt)
+    try:
+        yield
+    except _Interrupt:
+        raise KeyboardInterrupt from None
+    finally:
+        if replaced:
+            signal.signal(signal.SIGINT, usual)
+
+
+@contextmanager
+def _pool(workers: int) -> Iterator[Executor]:
+    """After Ctrl-C, a pool would wait for the jobs that it has begun."""
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(workers) as pool:
+        try:
+            yield pool
+        except KeyboardInterrupt:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.terminate()
+            raise
 
 
 def _run(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -40,7 +79,7 @@ def run_jobs(
         if cores is None:
             cores = min(numba.config.NUMBA_NUM_THREADS, MOST_WORKERS)
         if executor is None and cores != 1:
-            executor = stack.enter_context(ProcessPoolExecutor(min(cores, len(jobs))))
+            executor = stack.enter_context(_pool(min(cores, len(jobs))))
         ready: Iterator[tuple[int, Callable[[], Any]]]
         if executor is None:
             ready = enumerate(partial(_run, *job) for job in jobs)

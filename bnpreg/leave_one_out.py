@@ -1,6 +1,7 @@
 """PSIS leave-one-out cross-validation, a chunk of rows at a time."""
 
 import warnings
+from dataclasses import dataclass
 
 import arviz_stats as azs
 import numpy as np
@@ -8,9 +9,18 @@ import pymc as pm
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 
-from bnpreg.evaluation import chunks, posterior_of
+from bnpreg.evaluation import chunks
+from bnpreg.models.constants import evaluate
 from bnpreg.models.regression import Regression
-from bnpreg.provenance import own_posterior
+from bnpreg.pairing import Paired, Rows
+from bnpreg.provenance import posterior_of
+
+
+@dataclass(kw_only=True, repr=False)
+class LeaveOneOut(Paired, ELPDDataLOO):
+    """ArviZ's result, which `az.compare` refuses to set against one of other rows."""
+
+    rows: Rows
 
 
 def _relative_efficiency(posterior: xr.Dataset) -> float:
@@ -31,9 +41,11 @@ def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> 
         tree = xr.DataTree.from_dict({"posterior": posterior_of(model, idata)})
         names = None if var_name is None else [var_name]
         pm.compute_log_likelihood(tree, model=model, var_names=names, progressbar=False)
-        return azs.loo(tree, pointwise=True, var_name=var_name)
+        result = azs.loo(tree, pointwise=True, var_name=var_name)
+        observed = model.rvs_to_values[model[var_name] if var_name else model.observed_RVs[0]]
+        return LeaveOneOut(**vars(result), rows=Rows.of(evaluate(observed)))
 
-    posterior = own_posterior(model, idata)
+    posterior = posterior_of(model, idata)
     efficiency, rows = _relative_efficiency(posterior), np.arange(len(model.table))
     elpd, pareto_k, p = (xr.DataArray(np.empty(len(rows)), {"row": rows}, name="y") for _ in "123")
     for chunk, [values] in chunks(model, posterior, model.table, ["log_density"]):
@@ -56,7 +68,8 @@ def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> 
             stacklevel=2,
         )
     total, se, parameters, _ = elpd.azstats.loo_summary(p)
-    return ELPDDataLOO(
+    return LeaveOneOut(
+        rows=Rows.of(model.spec.schema.response(model.table), model.table),
         elpd=total,
         se=se,
         p=parameters,

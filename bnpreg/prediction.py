@@ -7,9 +7,11 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
-from bnpreg.evaluation import builder_model, chunks, posterior_of
+from bnpreg.evaluation import builder_model, chunks
+from bnpreg.joint_score import joint_score
 from bnpreg.models.limits import check_memory
 from bnpreg.models.regression import Regression
+from bnpreg.provenance import posterior_of
 
 
 def row_labels(table: pd.DataFrame) -> pd.Index:
@@ -27,7 +29,8 @@ def predict(
     """Posterior draws for each row of `data`, over chain, draw, row and, if several, response.
 
     `expected` is the mean of y given the covariates and groups, and `predicted` a draw of y.
-    Binary and ordinal classes count from 0, and each has a `probability`. `log_density` comes
+    Numeric ordinal classes keep their values, other classes count from 0, and each has a
+    `probability`. `log_density` comes
     when `data` has the outcome. An unseen group gets a new effect in each draw. `draws` thins
     the posterior to about that many.
     """
@@ -50,9 +53,9 @@ def predict(
         f"Predicting {len(table):,} rows",
         "Lower draws, or use predict_summary or lpds, which work in chunks.",
     )
-    discrete = schema.outcome != "continuous"
+    whole = schema.outcome != "continuous" and not (schema.class_values % 1).any()
     arrays = {
-        n: np.empty(s, int if discrete and n == "predicted" else float) for n, s in shapes.items()
+        n: np.empty(s, int if whole and n == "predicted" else float) for n, s in shapes.items()
     }
     for rows, values in chunks(model, posterior, table, list(arrays), random_seed):
         for array, value in zip(arrays.values(), values, strict=True):
@@ -62,21 +65,20 @@ def predict(
     )
 
 
-def log_scores(model: Regression, idata: xr.DataTree, data: Any) -> tuple[np.ndarray, float]:
-    """Each row's log predictive density, and the joint one of all the rows."""
-    schema = builder_model(model, "lpds").spec.schema
-    table, posterior = schema.clean(data), posterior_of(model, idata)
-    if not schema.has_outcome(table):
-        raise ValueError(f"A score needs the outcome: add {list(schema.responses)} to the data.")
-    total = np.zeros((posterior.sizes["chain"], posterior.sizes["draw"]))
-    pointwise = np.empty(len(table))
+def pointwise_scores(model: Regression, posterior: xr.Dataset, table: pd.DataFrame) -> np.ndarray:
+    """Each row's log predictive density."""
+    scores, draws = np.empty(len(table)), posterior.sizes["chain"] * posterior.sizes["draw"]
     for rows, [log_density] in chunks(model, posterior, table, ["log_density"]):
-        pointwise[rows] = logsumexp(log_density, axis=(0, 1)) - np.log(total.size)
-        total += log_density.sum(-1)
-    return pointwise, float(logsumexp(total) - np.log(total.size))
+        scores[rows] = logsumexp(log_density, axis=(0, 1)) - np.log(draws)
+    return scores
 
 
 def lpds(model: Regression, idata: xr.DataTree, data: Any, *, joint: bool = False) -> float:
     """The log predictive density score of `data`: summed over rows, or the paper's `joint` one."""
-    pointwise, together = log_scores(model, idata, data)
-    return together if joint else float(pointwise.sum())
+    schema = builder_model(model, "lpds").spec.schema
+    table, posterior = schema.clean(data), posterior_of(model, idata)
+    if not schema.has_outcome(table):
+        raise ValueError(f"A score needs the outcome: add {list(schema.responses)} to the data.")
+    if joint and len(table):
+        return joint_score(model, posterior, table)
+    return float(pointwise_scores(model, posterior, table).sum())

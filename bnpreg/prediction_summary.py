@@ -6,16 +6,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnpreg.evaluation import builder_model, chunks, posterior_of
+from bnpreg.evaluation import builder_model, chunks
+from bnpreg.extrapolation import extrapolated, in_new_group
 from bnpreg.models.regression import Regression
+from bnpreg.provenance import posterior_of
 
 QUANTITIES = ("expected", "predicted")
 STATISTICS = ("mean", "sd", "lower", "upper")
 
 
-def _statistics(draws: np.ndarray, prob: float) -> list[np.ndarray]:
+def _statistics(draws: np.ndarray, prob: float, discrete: bool = False) -> list[np.ndarray]:
     # The interval of a class or a count ends on values that it can take.
-    method: Any = "linear" if draws.dtype.kind == "f" else "inverted_cdf"
+    method: Any = "inverted_cdf" if discrete else "linear"
     ends = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=(0, 1), method=method)
     return [draws.mean((0, 1)), draws.std((0, 1)), *ends]
 
@@ -33,8 +35,9 @@ def predict_summary(
 
     The columns are `expected_mean`, `expected_sd`, `expected_lower`, `expected_upper`, and the
     same for `predicted`; the intervals are equal-tailed and hold `prob`. Binary and ordinal
-    outcomes add `probability[label]` for each class. With several responses, `summary[response]`
-    has those columns.
+    outcomes add `probability[label]` for each class. `extrapolated` marks a row beyond the training
+    covariates, and `new_group` one with an unseen group. With several responses,
+    `summary[response]` has those columns.
     """
     schema = builder_model(model, "predict_summary").spec.schema
     if not 0 < prob < 1:
@@ -48,10 +51,15 @@ def predict_summary(
     for rows, (expected, predicted, *classes) in chunks(
         model, posterior, table, names, random_seed
     ):
-        parts = [*_statistics(expected, prob), *_statistics(predicted, prob)]
+        parts = [
+            *_statistics(expected, prob),
+            *_statistics(predicted, prob, schema.outcome != "continuous"),
+        ]
         parts += [share for probability in classes for share in probability.mean((0, 1)).T]
         summary[rows] = np.stack(parts, -1).reshape(summary[rows].shape)
-    if len(schema.responses) == 1:
-        return pd.DataFrame(summary, table.index, columns)
-    by_response = pd.MultiIndex.from_product([list(schema.responses), columns])
-    return pd.DataFrame(summary, table.index, by_response)
+    flags = {"extrapolated": extrapolated(model, table), "new_group": in_new_group(model, table)}
+    tables = [
+        pd.DataFrame(part, table.index, columns).assign(**flags)
+        for part in np.split(summary, len(schema.responses), axis=1)
+    ]
+    return tables[0] if len(tables) == 1 else pd.concat(tables, axis=1, keys=schema.responses)

@@ -1,12 +1,17 @@
-"""Checks that a model is still what its spec says, and that a trace came from its table."""
+"""The one check that a trace is this model's own, and that a model is what its spec says."""
 
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
-from bnpreg.evaluation import posterior_of
-from bnpreg.models.regression import Regression
+from bnpreg.models.blocks import STAMP
+from bnpreg.models.constants import evaluate, is_random
+from bnpreg.models.regression import Regression, row_values
+from bnpreg.models.spline import check_count
+
+OWN = "Pass this model's own trace"
 
 
 def refuse_altered(model: Regression, mend: str) -> None:
@@ -25,19 +30,68 @@ def refuse_altered(model: Regression, mend: str) -> None:
         )
 
 
-def own_posterior(model: Regression, idata: Any) -> xr.Dataset:
-    """The posterior, refused if the trace records other data than the model's table."""
-    posterior, schema, table = posterior_of(model, idata), model.spec.schema, model.table
-    for group, name, values in (
-        ("observed_data", "y", schema.response(table)),
-        ("constant_data", "x", schema.design(table)),
-    ):
-        recorded = idata[group].get(name) if group in idata.children else None
-        if recorded is not None and not (
-            recorded.shape == values.shape and np.allclose(recorded, values, rtol=1e-12, atol=0)
-        ):
-            raise ValueError(
-                f"The trace was sampled on other data: its {name} differs from the model's table. "
-                "Pass this model's own trace or, after pm.set_data, build a model of the new table."
-            )
-    return posterior
+def _data(model: pm.Model) -> dict[str, np.ndarray]:
+    """What PyMC records of a model in its trace. A builder's rows are those of its table."""
+    values = {data.name: evaluate(data) for data in model.data_vars}
+    for rv in model.observed_RVs:
+        if not is_random(observed := model.rvs_to_values[rv]):
+            values[rv.name] = evaluate(observed)
+    if isinstance(model, Regression):
+        values |= row_values(model.spec.schema, model.table)
+        values["y"] = values["y_observed"]
+    return values
+
+
+def _same(name: str, recorded: np.ndarray, own: np.ndarray) -> bool:
+    if np.atleast_1d(recorded).shape != np.atleast_1d(own).shape:
+        return False
+    if np.array_equal(recorded, own):
+        return True
+    # What a block works out from the data can differ in its last bits between machines.
+    derived = name.endswith(STAMP) or "_prior_" in name
+    return np.allclose(recorded, own, rtol=1e-9 * derived, atol=1e-9 * derived, equal_nan=True)
+
+
+def _refuse_other_data(model: pm.Model, idata: xr.DataTree) -> None:
+    own, groups = _data(model), {"observed_data", "constant_data"}.intersection(idata.children)
+    differing = sorted(
+        str(name)
+        for group in groups
+        for name, recorded in idata[group].data_vars.items()
+        if name not in own or not _same(str(name), recorded.values, own[str(name)])
+    )
+    if data := [n for n in differing if n in own and not n.endswith(STAMP) and "_prior_" not in n]:
+        raise ValueError(
+            f"The trace was sampled on other data: its {', '.join(data)} and the model's differ. "
+            f"{OWN}. After pm.set_data, set the training data back, or build a model of the new."
+        )
+    if differing:
+        raise ValueError(
+            "The trace was sampled from a model with other columns, options or priors: they "
+            f"differ in {', '.join(differing)}. {OWN}."
+        )
+
+
+def thinned(posterior: xr.Dataset, draws: int | None) -> xr.Dataset:
+    """About `draws` evenly spaced draws in all."""
+    if draws is None:
+        return posterior
+    draws = check_count("draws", draws, 1)
+    each = min(-(-draws // posterior.sizes["chain"]), posterior.sizes["draw"])
+    return posterior.isel(draw=np.arange(each) * posterior.sizes["draw"] // each)
+
+
+def posterior_of(model: pm.Model, idata: Any, draws: int | None = None) -> xr.Dataset:
+    """The posterior, thinned to about `draws`, if the trace has the model's data and options."""
+    if not isinstance(idata, xr.DataTree) or "posterior" not in idata:
+        raise TypeError("idata must be the result of pm.sample, with a posterior group.")
+    posterior = idata["posterior"].to_dataset().transpose("chain", "draw", ...)
+    if absent := [rv.name for rv in model.free_RVs if rv.name not in posterior]:
+        raise ValueError(f"The trace lacks {absent}. {OWN}, sampled without var_names.")
+    for dim, labels in model.coords.items():
+        if labels is None or dim not in posterior.dims:
+            continue
+        if not np.array_equal(np.asarray(labels).astype(str), posterior[dim].values.astype(str)):
+            raise ValueError(f"The trace's {dim!r} differs from the model's. {OWN}.")
+    _refuse_other_data(model, idata)
+    return thinned(posterior, draws)

@@ -2,26 +2,28 @@
 
 The trace's groups are stored as ArviZ stores them. The group "bnpreg" adds the table and the
 constants as numbers, and in its attributes the format's version and the rest of the spec as JSON.
+A checksum of all of it ends the file.
 """
 
+import io
 import json
 import math
 import os
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bnpreg import files, migration
 from bnpreg.labels import decode_index, decode_label, encode_index, encode_label
 from bnpreg.models.regression import Regression, Spec
 from bnpreg.models.schema import Schema
-from bnpreg.provenance import own_posterior, refuse_altered
+from bnpreg.provenance import posterior_of, refuse_altered
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 GROUP = "bnpreg"
 AS_JSON = "bnpreg_json"  # marks a variable whose elements are stored as JSON text
 BY_HAND = "Keep the code that builds it, and save the trace with idata.to_netcdf(path)."
@@ -57,7 +59,7 @@ def _encode_model(model: Regression) -> xr.Dataset:
     )
 
 
-def _decode_model(stored: xr.Dataset) -> Regression:
+def _decode_model(stored: xr.Dataset, version: int) -> Regression:
     fields, columns = json.loads(stored.attrs["spec"]), dict[str, Any]()
     for column, values in zip(fields["columns"], stored["table"].values, strict=True):
         if "levels" in column:
@@ -72,7 +74,7 @@ def _decode_model(stored: xr.Dataset) -> Regression:
     constants = {name: part.reshape(shapes[name]) for name, part in parts}
     schema = Schema.from_dict(fields["schema"])
     spec = Spec(fields["builder"], schema, fields["options"], fields["priors"], constants)
-    return spec.build(table)
+    return (migration.spec_of_format_1(spec) if version == 1 else spec).build(table)
 
 
 def _to_text(variable: xr.Variable) -> xr.Variable:
@@ -116,7 +118,7 @@ def save(path: str | os.PathLike, model: Regression, idata: xr.DataTree) -> None
         raise TypeError(f"save cannot store a hand-written model. {BY_HAND}")
     refuse_altered(model, BY_HAND)
     known = {*model.named_vars, *(value.name for value in model.value_vars)}
-    if foreign := sorted(set(map(str, own_posterior(model, idata))) - known):
+    if foreign := sorted(set(map(str, posterior_of(model, idata))) - known):
         raise ValueError(
             f"The posterior has {foreign}, which the model lacks. Pass this model's own trace, "
             "and keep what you derive from it in another group."
@@ -127,25 +129,23 @@ def save(path: str | os.PathLike, model: Regression, idata: xr.DataTree) -> None
     path = Path(path).expanduser().resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent} to save in. Create it first.")
-    # A rename within one file system is atomic.
-    with TemporaryDirectory(dir=path.parent, prefix=".bnpreg-") as folder:
-        draft = Path(folder, path.name)
-        tree.to_netcdf(draft, engine="h5netcdf")
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
+    # HDF5 does not survive a failed write, so it writes to memory.
+    files.write(path, tree.to_netcdf(engine="h5netcdf"))
 
 
 def load(path: str | os.PathLike) -> tuple[Regression, xr.DataTree]:
     """The model and the trace that `save` wrote. No code from the file is run."""
     path = Path(path).expanduser()
-    with path.open("rb") as file:
-        try:
-            tree = xr.load_datatree(file, engine="h5netcdf")
-        except (OSError, ValueError, KeyError, RuntimeError) as error:
-            raise ValueError(
-                f"{path} is truncated, damaged or not a NetCDF-4 file. Copy or save it again."
-            ) from error
+    content = path.read_bytes()
+    damaged = ValueError(
+        f"{path} is truncated, damaged or not a NetCDF-4 file. Copy or save it again."
+    )
+    if (sound := files.checksum_holds(memoryview(content))) is False:
+        raise damaged
+    try:
+        tree = xr.load_datatree(io.BytesIO(content), engine="h5netcdf")
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise damaged from error
     version = tree[GROUP].attrs.get("format_version") if GROUP in tree.children else None
     if not isinstance(version, int | np.integer):
         raise ValueError(
@@ -157,10 +157,14 @@ def load(path: str | os.PathLike) -> tuple[Regression, xr.DataTree]:
             f"{path} has the newer format {version}, and this bnpreg reads up to "
             f"{FORMAT_VERSION}. Upgrade bnpreg."
         )
+    if version > 1 and not sound:
+        raise damaged
     try:
-        model = _decode_model(tree.children[GROUP].to_dataset())
+        model = _decode_model(tree.children[GROUP].to_dataset(), int(version))
         idata = _converted(tree.drop_nodes(GROUP), _from_text)
-        own_posterior(model, idata)
+        if version == 1:
+            idata = migration.trace_of_format_1(model, idata)
+        posterior_of(model, idata)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Copy or save it again.") from error
     return model, idata

@@ -1,5 +1,6 @@
 """Which step takes which variable: by default, and for the papers' own samplers."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,11 +30,16 @@ class Plan:
     """Collects steps, and keeps track of the variables that still have none."""
 
     def __init__(
-        self, model: pm.Model, variables: Iterable[Variable], initial_point: Any = None
+        self,
+        model: pm.Model,
+        variables: Iterable[Variable],
+        initial_point: Any = None,
+        compile_kwargs: dict | None = None,
     ) -> None:
         self.model, self.given, self.steps = model, list(variables), list[Any]()
         self.left = list(self.given)
         self._shared = {"model": model, "initial_point": initial_point or model.initial_point()}
+        self._shared["compile_kwargs"] = compile_kwargs
         self._compiled: dict = {}
 
     def add(self, kind: Any, variables: list[Variable], **options: Any) -> None:
@@ -49,7 +55,7 @@ class Plan:
     def where(self, *families: Any) -> list[Variable]:
         return [rv for rv in self.left if made_by(rv, *families)]
 
-    def complete(self, sweeps: int | None = None) -> CompoundStep:
+    def complete(self, sweeps: int | None = None, **nuts: Any) -> CompoundStep:
         """Give each remaining variable the fastest step that is exact for it."""
         # A user's own intercept or slopes keep their step, and also move with our terms.
         linear = [rv for rv in self.model.free_RVs if made_by(rv, pm.Normal) and not is_ours(rv)]
@@ -77,7 +83,7 @@ class Plan:
             self.add(LabelMetropolis, self.left)
         self.add(pm.BinaryGibbsMetropolis, self.where(pm.Bernoulli))
         self.add(pm.Metropolis, [rv for rv in self.left if rv not in smooth])
-        self.add(pm.NUTS, smooth)
+        self.add(pm.NUTS, smooth, **nuts)
         mirrored = sum(len(step.mirrors) for step in self.steps if isinstance(step, CollapsedGibbs))
         if mirrored < sum(made_by(rv, VonMisesFisher) for rv in self.given):
             self.add(MirrorMetropolis, self.given)
@@ -97,12 +103,20 @@ class DefaultSteps(BlockedStep):
         vars: Any,
         model: pm.Model,
         initial_point: Any = None,
+        compile_kwargs: dict | None = None,
         sweeps: int | None = None,
-        **_: Any,
+        **unknown: Any,
     ) -> Any:
-        return Plan(model, [model.values_to_rvs[value] for value in vars], initial_point).complete(
-            sweeps
-        )
+        if unknown:
+            raise TypeError(f"bnpreg= has {sorted(unknown)}, and its one option is 'sweeps'.")
+        # PyMC hands a step only the options under its own name, and refuses those that no step of
+        # its own choosing took. So `nuts=` and `target_accept=` must be fetched from the caller.
+        caller = sys._getframe(1).f_locals
+        plan = Plan(model, map(model.values_to_rvs.get, vars), initial_point, compile_kwargs)
+        steps = plan.complete(sweeps, **caller.get("step_kwargs", {}).get("nuts", {}))
+        if any(isinstance(step, pm.NUTS) for step in plan.steps):
+            caller.get("used_keys", set()).add("nuts")
+        return steps
 
     @staticmethod
     def competence(var: Variable, has_grad: bool) -> Competence:

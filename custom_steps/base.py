@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.stats.convergence import SamplerWarning, WarningType
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph.basic import Variable
@@ -63,6 +64,11 @@ class Step(BlockedStep):
 
     _state_class = StepMethodState
     uses_blas = True
+    _warned = False
+
+    def __init_subclass__(cls) -> None:
+        shared: Stats = {"breakdown": (bool, []), "warning": (SamplerWarning, None)}
+        cls.stats_dtypes_shapes = cls.stats_dtypes_shapes | shared
 
     def __new__(cls, vars: Any = None, *args: Any, model: Any = None, **kwargs: Any) -> Any:
         model = pm.modelcontext(model)
@@ -83,6 +89,7 @@ class Step(BlockedStep):
         self._allowed = get_value_vars_from_user_vars(chosen, self.model)
         self._point = initial_point or self.model.initial_point()
         self._compiled = {} if compiled is None else compiled
+        self._compiled["options"] = compile_kwargs or {}
         self.rng, self.tune, self._fresh = get_random_generator(rng), False, False
         self._lengths = 0, 0
         self._build()
@@ -127,7 +134,7 @@ class Step(BlockedStep):
         self.tune, self._fresh, self._lengths = tune > 0, tune > 0, (tune, draws)
         self._build()
 
-    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
+    def _advance(self, point: Point) -> tuple[Point, dict[str, Any]]:
         self.values.tuning = self.tune
         with one_thread() if self.uses_blas or self._fresh else nullcontext():
             if not self._checked:
@@ -140,7 +147,33 @@ class Step(BlockedStep):
                 point = self.values.store()
             self.values.load(point)
             stats = self.update()
-        return self.values.store(), [stats]
+        return self.values.store(), stats
+
+    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
+        """A draw that cannot be computed is rejected, and its `breakdown` stat says so."""
+        try:
+            with np.errstate(all="ignore"):
+                new, stats = self._advance(point)
+            drawn = [new[name].ravel() for name, _, _ in self.values.owned.values()]
+            if np.isfinite(np.concatenate(drawn)).all():
+                return new, [{"breakdown": False, "warning": None} | stats]
+        except (ArithmeticError, np.linalg.LinAlgError):
+            pass
+        if self.tune:  # What tuning has learned may be spoilt too.
+            self._build()
+        return point, [self._rejected()]
+
+    def _rejected(self) -> dict[str, Any]:
+        stats: dict[str, Any] = {
+            name: np.zeros(shape or (), dtype)[()]
+            for name, (dtype, shape) in self.stats_dtypes_shapes.items()
+        }
+        message = (
+            f"{type(self).__name__} could not compute a draw, and repeated the last. Run diagnose."
+        )
+        first, self._warned = not (self.tune or self._warned), self._warned or not self.tune
+        warning = SamplerWarning(WarningType.BAD_ENERGY, message, "warn") if first else None
+        return stats | {"breakdown": True, "warning": warning}
 
     def __getstate__(self) -> dict[str, Any]:
         # The updaters hold views of each other's arrays, which pickling would part.
@@ -181,7 +214,11 @@ def compiled_logp(values: Values, gradient: Sequence[Variable] = ()) -> Any:
         if gradient:
             outputs.append(model.dlogp([model.values_to_rvs[value] for value in gradient]))
         function = model.compile_fn(
-            outputs, inputs=model.value_vars, point_fn=False, on_unused_input="ignore"
+            outputs,
+            inputs=model.value_vars,
+            point_fn=False,
+            on_unused_input="ignore",
+            **values.compiled["options"],
         )
         function.trust_input = True
         values.compiled[key] = function

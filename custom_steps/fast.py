@@ -50,7 +50,7 @@ class CollapsedGibbs(Step):
 
     name = "collapsed_gibbs"
     default_tune_steps = 100
-    stats_dtypes_shapes: Stats = {"sweeps": (np.int64, []), "warning": (SamplerWarning, None)}
+    stats_dtypes_shapes: Stats = {"sweeps": (np.int64, [])}
 
     def __init__(
         self, vars: Any = None, *, observed: Variable, sweeps: int | None = None, **kwargs: Any

@@ -95,7 +95,10 @@ class Values:
         if variable not in self.compiled:
             [output] = model.replace_rvs_by_values([variable])
             self.compiled[variable] = model.compile_fn(
-                output, inputs=model.value_vars, on_unused_input="ignore"
+                output,
+                inputs=model.value_vars,
+                on_unused_input="ignore",
+                **self.compiled["options"],
             )
         return self.compiled[variable]
 

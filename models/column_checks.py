@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bnpreg.models.columns import Column, Label, listing, loosely, plain_label
+from bnpreg.models.columns import Column, Label, listing, loosely, plain_label, roughly
 
 COUNT_OUTCOMES = ("count", "poisson", "negative_binomial")
 
@@ -123,6 +123,20 @@ def refuse_twins(column: Column, known: Sequence[Label] = ()) -> None:
             raise ValueError(
                 f"Column {column.name!r} has labels{where} {twin!r} and {label!r}, which differ "
                 f"only in {cause}. Write them alike, or rename one if they are not the same."
+            )
+
+
+def refuse_respelled(column: Column, known: Sequence[Label]) -> None:
+    """Refuse a label that is not `known`, and looks like another way to write one that is."""
+    refuse_twins(column, known)
+    unseen = set(column.levels).difference(known)
+    spellings = {roughly(label): label for label in known} if unseen else {}
+    for label in (label for label in column.levels if label in unseen):
+        if (twin := spellings.get(roughly(label))) is not None:
+            raise ValueError(
+                f"Column {column.name!r} has the new label {label!r}, which looks like the known "
+                f"{twin!r} in another spelling or type. Write it as in training or, if it really "
+                "is new, rename it."
             )
 
 

@@ -28,6 +28,12 @@ _SPACING = re.compile(r"(?<!\d) | (?!\d)")
 _INVISIBLE = re.compile(r"[\x00\u00ad\u200b\u2060\ufeff]")
 _FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
 
+_BYTES = re.compile(r"""^b(['"])(.*)\1$""")
+_MIDNIGHT = re.compile(r"[ T]00:00(:00(\.0+)?)?$")
+_NUMERAL = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d\d?)?", re.ASCII | re.IGNORECASE)
+_PUNCTUATION = re.compile(r"[.,'’_/]|(?<=\w)[-–](?=\w)")
+_ZEROS = re.compile(r"(?<!\d)0+(?=\d)")
+
 
 @dataclass(frozen=True)
 class Column:
@@ -75,6 +81,8 @@ class Column:
 def read_column(name: str, series: pd.Series, *, labels: bool = False) -> Column:
     """Read numbers as numbers, unless `labels` is set, and anything else as labels."""
     kind = _kind(name, series)
+    if labels and kind == "float":
+        _refuse_rounded_labels(name, series)
     if kind in NUMERIC_KINDS and not labels:
         if series.dtype == object:
             series = series.where(series.notna(), np.nan)
@@ -122,6 +130,30 @@ def loosely(label: Label) -> str:
     """Return one key for spellings that differ in case, spacing, Unicode form or a full stop."""
     text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", str(label))).casefold()
     return _FULL_STOP.sub("", _SPACING.sub("", " ".join(text.split())))
+
+
+def roughly(label: Label) -> str:
+    """Return one key for a label as other programs and other typists might write it.
+
+    That adds to `loosely` bytes, accents, punctuation, leading zeros and the precision of numbers.
+    """
+    text = _MIDNIGHT.sub("", _BYTES.sub(r"\2", str(label)).strip())
+    if _NUMERAL.fullmatch(text):
+        number = Decimal(text.replace(",", "."))
+        return f"{number.normalize():f}" if number == number.to_integral() else f"{number:.6e}"
+    letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return _ZEROS.sub("", loosely(_PUNCTUATION.sub(" ", "".join(letters))))
+
+
+def _refuse_rounded_labels(name: str, series: pd.Series) -> None:
+    dtype: Any = getattr(series.dtype, "numpy_dtype", series.dtype)
+    if digits := {"float32": 24, "float64": 53}.get(str(dtype)):
+        sizes = np.abs(series.dropna().to_numpy(np.float64))
+        if (sizes[np.isfinite(sizes)] > 2.0**digits).any():
+            raise ValueError(
+                f"Column {name!r} has labels too long for {dtype}, which rounds different ones to "
+                "the same number. Read the column as integers or as text."
+            )
 
 
 def listing(values: Sequence[Any], limit: int = 5) -> str:

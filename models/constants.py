@@ -11,6 +11,7 @@ import pytensor
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pytensor.compile import Mode
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
@@ -41,6 +42,10 @@ def resolve(name: str, compute: Callable[[], ArrayLike]) -> np.ndarray:
     return record[key]
 
 
+def is_resolved(name: str) -> bool:
+    return pm.modelcontext(None).name_for(name) in (_RECORD.get() or {})
+
+
 def shared(value: ArrayLike) -> TensorVariable:
     """Hold a constant outside the compiled code, so that PyTensor's cache serves new data."""
     return pytensor.shared(np.asarray(value, dtype=float))
@@ -53,6 +58,8 @@ def is_random(variable: Variable) -> bool:
 
 def evaluate(variable: Variable) -> np.ndarray:
     """The current value of a graph of data and constants, without compiling it."""
+    if isinstance(variable, SharedVariable):
+        return np.asarray(variable.get_value(borrow=True))
     return np.asarray(pytensor.function([], variable, mode=INTERPRETED)())
 
 

@@ -13,6 +13,7 @@ from pymc.distributions.distribution import Discrete
 from pytensor.tensor import TensorVariable
 
 from bnpreg.models.distributions import BlockRV, random
+from bnpreg.models.limits import MOST_ATOMS
 from bnpreg.models.parameters import Parameter, coordinate, ours, parameter
 
 
@@ -67,6 +68,8 @@ def stick_breaking(
     """Add a concentration of this prior `mean`, and sticks. Return those and the atoms' dim."""
     if not isinstance(atoms, int | np.integer) or atoms < 2:
         raise ValueError(f"{name} has atoms={atoms!r}; a DP needs a whole number, 2 or more.")
+    if atoms > MOST_ATOMS:
+        raise ValueError(f"{name} has atoms={atoms:,}, and the limit is {MOST_ATOMS:,}. Lower it.")
     alpha = parameter(f"{name}_concentration", concentration, lambda: pm.Gamma.dist(2, 2 / mean))
     sticks = pm.Exponential(f"{name}_sticks", alpha, dims=coordinate(f"{name}_stick", atoms - 1))
     return ours(sticks), coordinate(f"{name}_atom", atoms)

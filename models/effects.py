@@ -9,13 +9,20 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.builders import SymbolicOp
 from pytensor.graph.basic import Variable
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 
+from bnpreg.models.blocks import block
+from bnpreg.models.column_checks import refuse_twins
+from bnpreg.models.columns import read_column
 from bnpreg.models.constants import evaluate, units
-from bnpreg.models.dirichlet import StickLabels, stick_breaking
-from bnpreg.models.parameters import Parameter, coordinate, ours, parameter
+from bnpreg.models.dirichlet import StickLabels, log_weights, stick_breaking
+from bnpreg.models.parameters import Parameter, coordinate, derived, ours, parameter
 
 EFFECT_ATOMS = 40
+_KNOWN_CODES = CheckAndRaise(
+    ValueError, "A group code is negative or past the last group. Use the training groups' codes."
+)
 
 
 class Effects(SymbolicOp):
@@ -25,11 +32,17 @@ class Effects(SymbolicOp):
 
     def build_inner_graph(self, *inputs: Any) -> list[Variable]:
         codes, effects = inputs
-        return [effects[codes]]
+        # Compiled indexing is unchecked, and would read another group's effect or other memory.
+        known = ((codes >= 0) & (codes < effects.shape[0])).all()
+        return [effects[_KNOWN_CODES(codes, known)]]
 
 
 class AtomOf(Effects):
     """Each group's effect, from its label and the atoms."""
+
+    def build_inner_graph(self, *inputs: Any) -> list[Variable]:
+        labels, atoms = inputs
+        return [atoms[labels]]
 
 
 class Columns(SymbolicOp):
@@ -49,6 +62,7 @@ def by_response(terms: Sequence[TensorVariable]) -> TensorVariable:
 def _groups(name: str, group: Any, dims: str | None) -> tuple[TensorVariable, str]:
     """The rows' codes as data, and the groups' dimension."""
     if not isinstance(group, Variable):
+        refuse_twins(read_column(name, pd.Series(group), labels=True).observed())
         codes, levels = pd.factorize(pd.Series(group), sort=True)
         if dims is not None:
             levels = pd.Index(pm.modelcontext(None).coords[dims])
@@ -69,10 +83,14 @@ def _groups(name: str, group: Any, dims: str | None) -> tuple[TensorVariable, st
     return group, dims
 
 
-def _sd(name: str, sd: Parameter, scale: float | None) -> TensorVariable:
-    return parameter(f"{name}_sd", sd, lambda: pm.HalfNormal.dist(units(0.0, scale)[1]))
+def _sd(name: str, sd: Parameter, scale: float | None, part: str = "sd") -> TensorVariable:
+    def default() -> TensorVariable:
+        return pm.HalfNormal.dist(units(0.0, scale)[1])
+
+    return parameter(f"{name}_{part}", sd, default, key=f"{name}_sd")
 
 
+@block
 def normal_effects(
     name: str,
     group: Any,
@@ -90,6 +108,7 @@ def normal_effects(
     return Effects()(codes, ours(pm.Normal(f"{name}_effect", 0, _sd(name, sd, scale), dims=dims)))
 
 
+@block
 def dp_effects(
     name: str,
     group: Any,
@@ -102,10 +121,13 @@ def dp_effects(
 ) -> TensorVariable:
     """Each row's group effect, where the effects follow DP(concentration, Normal(0, sd)).
 
-    The DP is truncated at `atoms`. The other arguments are those of `normal_effects`.
+    The DP is truncated at `atoms`. The trace has `sd` as `{name}_base_sd`, and as `{name}_sd` the
+    sd of the effects' distribution. The other arguments are those of `normal_effects`.
     """
     codes, dims = _groups(name, group, dims)
     sticks, atom = stick_breaking(name, atoms, concentration, 1.0)
-    values = ours(pm.Normal(f"{name}_atoms", 0, _sd(name, sd, scale), dims=atom))
+    values = ours(pm.Normal(f"{name}_atoms", 0, _sd(name, sd, scale, "base_sd"), dims=atom))
+    weights = pt.exp(log_weights(sticks))
+    derived(f"{name}_sd", pt.sqrt((weights * (values - (weights * values).sum()) ** 2).sum()))
     labels = ours(StickLabels(f"{name}_label", sticks, dims=dims))
     return Effects()(codes, pm.Deterministic(f"{name}_effect", AtomOf()(labels, values), dims=dims))

@@ -1,13 +1,36 @@
 """Refuses a request at once where it would otherwise exhaust the machine."""
 
+from contextlib import suppress
+from pathlib import Path
+
 import psutil
 
 MOST_COEFFICIENTS = 3_000
+MOST_ATOMS = 100_000
+CGROUP = Path("/sys/fs/cgroup")
+# A container's limit, its use, and the part of that which is a cache: in cgroups 2, and in 1.
+_CONTAINERS = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
+)
+
+
+def available_bytes() -> int:
+    """The machine's free memory, or the container's, which psutil does not see."""
+    free = psutil.virtual_memory().available
+    for limit, used, cache in _CONTAINERS:
+        with suppress(OSError, ValueError):  # no such container, or the limit is "max"
+            spare = int((CGROUP / limit).read_text()) - int((CGROUP / used).read_text())
+            with suppress(OSError, ValueError):
+                words = (CGROUP / limit).with_name("memory.stat").read_text().split()
+                spare += int(words[words.index(cache) + 1])
+            free = min(free, spare)
+    return free
 
 
 def check_memory(floats: float, what: str, mend: str) -> None:
     """Raise if this many floats exceed the memory that is available now."""
-    needed, available = 8 * floats / 1e9, psutil.virtual_memory().available / 1e9
+    needed, available = 8 * floats / 1e9, available_bytes() / 1e9
     if needed > available:
         raise MemoryError(f"{what} needs {needed:.3g} GB, and {available:.3g} GB is free. {mend}")
 

@@ -1,5 +1,6 @@
 """Likelihood blocks: normal or DP noise around a mean, for any latent-normal outcome."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,27 @@ from pytensor.tensor import TensorVariable
 from scipy.special import ndtri
 
 from bnpreg.models import outcomes
+from bnpreg.models.blocks import block
+from bnpreg.models.censoring import at_limits, censoring_limits
 from bnpreg.models.constants import adopt_units, as_data, evaluate, floats, resolve, shared
-from bnpreg.models.dirichlet import stick_breaking
+from bnpreg.models.dirichlet import log_weights, stick_breaking
 from bnpreg.models.distributions import InverseWishart
 from bnpreg.models.effects import Columns
+from bnpreg.models.far_values import refuse_far_values
 from bnpreg.models.outcomes import FAR, Latent
-from bnpreg.models.parameters import Parameter, check_covariance, coordinate, fixed, ours, parameter
+from bnpreg.models.parameters import (
+    Parameter,
+    check_covariance,
+    coordinate,
+    derived,
+    fixed,
+    ours,
+    parameter,
+)
 
 NOISE_ATOMS = 20
 LARGEST_TIE = 0.3
+SPIKE = 0.1, 4  # a share of the rows, which is this many times that of any other value
 KINDS = {
     "continuous": outcomes.ContinuousRV,
     "binary": outcomes.OrdinalRV,
@@ -51,16 +64,18 @@ def rough_latent(y: np.ndarray, outcome: str, cutpoints: str = "learn") -> np.nd
     return y - 0.5 * (outcome != "continuous")
 
 
-def tie_floor(label: str, y: np.ndarray) -> float:
+def tie_floor(label: str, y: np.ndarray, varying: bool) -> float:
     """The least variance of an atom: about the width that the commonest value stands for.
 
-    Without it an atom shrinks onto tied outcomes, where the likelihood has no bound.
+    Without it an atom shrinks onto tied outcomes, where the likelihood has no bound. A
+    `varying` log variance multiplies the floor, and so can follow a spike of ties below it.
     """
     values, counts = np.unique(y, return_counts=True)
     if not len(values):
         return 0.0
     share = (counts.max() - 1) / len(y)
-    if share > LARGEST_TIE and counts.max() > 3:
+    spike = share > SPIKE[0] and (counts >= counts.max() / SPIKE[1]).sum() == 1
+    if (share > LARGEST_TIE or (varying and spike)) and counts.max() > 3:
         raise ValueError(
             f"{counts.max()} of the {len(y)} values of {label} are tied at "
             f"{values[counts.argmax()]:g}, and DP noise would shrink a variance to zero on them. "
@@ -84,6 +99,7 @@ class Observation:
         cutpoints: str = "learn",
         gaps: Parameter = None,
         dims: Any = None,
+        far_values: str = "error",
     ) -> None:
         if outcome not in KINDS:
             raise ValueError(f"outcome={outcome!r} is unknown; choose from {', '.join(KINDS)}.")
@@ -93,7 +109,12 @@ class Observation:
         y = evaluate(observed) if isinstance(observed, Variable) else np.asarray(observed, float)
         if self.discrete and np.any((y < 0) | (y % 1 > 0)):
             raise ValueError(f"{name} has negative or fractional values; code it 0, 1, 2, ...")
+        if censored:
+            censored = censoring_limits(censored)
+            y = at_limits(y, censored)
+            observed = observed if isinstance(observed, Variable) else y
         self.data = as_data(f"{name}_observed", observed, (1, 2), int if self.discrete else float)
+        refuse_far_values(name, y, far_values)
         if (censored or y.ndim == 2) and (self.discrete or (censored and y.ndim == 2)):
             raise ValueError(
                 f"{name}: only a continuous outcome can be censored or have several responses, "
@@ -119,14 +140,14 @@ class Observation:
         if not np.all(self.scale > 1e-14 * np.abs(self.centre)):
             raise ValueError(f"{name} is constant, so there is nothing to fit.")
 
-    def _censor(self, y: np.ndarray, lower: float | None, upper: float | None) -> None:
-        limits = np.clip(
-            [-FAR if lower is None else lower, FAR if upper is None else upper], -FAR, FAR
-        )
+    def _censor(self, y: np.ndarray, lower: float, upper: float) -> None:
+        limits = np.clip([lower, upper], -FAR, FAR)
         if y.min() < limits[0] or y.max() > limits[1]:
             raise ValueError(f"{self.name} has values beyond censored={lower, upper}; widen it.")
+        self.exact, recorded = y[(y > limits[0]) & (y < limits[1])], evaluate(self.data)
+        # A user's `pm.Data` stays as it is, so there each limit moves to its rounded copy.
+        limits[:] = [next(iter(recorded[y == limit]), limit) for limit in limits]
         self.kind, self.limits = outcomes.CensoredRV, shared(limits)
-        self.exact = y[(y > limits[0]) & (y < limits[1])]
 
     def _cut(self, classes: int, cutpoints: str, gaps: Parameter) -> None:
         self.limits = floats(np.arange(classes - 1))
@@ -136,12 +157,13 @@ class Observation:
             dim = coordinate(f"{self.name}_cutpoint", classes - 1)
             self.limits = pm.Deterministic(f"{self.name}_cutpoints", Cutpoints()(gaps), dims=dim)
 
-    def covariance(self, given: Parameter) -> TensorVariable:
-        """The noise variance, or the covariance of several responses."""
-        if self.exact.ndim == 1:
-            mode = shared(2 * np.log(self.scale / 2))
-            return parameter(f"{self.name}_variance", given, lambda: pm.LogNormal.dist(mode, 2.5))
-        return response_covariance(f"{self.name}_variance", given, self.scale)
+    def covariance(self, given: Parameter, mixed: bool = False) -> TensorVariable:
+        """The noise variance or covariance or, if a DP's atoms are `mixed` in, what they scale."""
+        if self.exact.ndim == 2:
+            return response_covariance(self.name, given, self.scale, mixed=mixed)
+        mode, key = shared(2 * np.log(self.scale / 2)), f"{self.name}_variance"
+        name = f"{self.name}_scale" if mixed else key
+        return parameter(name, given, lambda: pm.LogNormal.dist(mode, 2.5), key=key)
 
     def register(
         self, mean: Any, log_variance: Any, variance: Any, *mixture: Any
@@ -168,25 +190,33 @@ class Observation:
 
 
 def response_covariance(
-    name: str, given: Parameter, scale: np.ndarray, dims: tuple[str, str] | None = None
+    owner: str,
+    given: Parameter,
+    scale: np.ndarray,
+    dims: tuple[str, str] | None = None,
+    *,
+    mixed: bool = False,
 ) -> TensorVariable:
     """An inverse-Wishart covariance, by default as weak as keeps its mean finite.
 
-    For one response, whose `scale` is a scalar, it is a scalar too.
+    For one response, whose `scale` is a scalar, it is a scalar too. Where a DP's atoms are `mixed`
+    in, the likelihood leaves its size open, so the prior puts that near the responses' own.
     """
-    least = scale**2 / 1000
+    key, least = f"{owner}_variance", scale**2 / (4 if mixed else 1000)
     if scale.ndim == 0:
-        return parameter(name, given, lambda: pm.InverseGamma.dist(1.5, shared(least / 2)))
+        return parameter(key, given, lambda: pm.InverseGamma.dist(1.5, shared(least / 2)))
     d = len(scale)
     if isinstance(given, Variable) and given.ndim != 2:
-        raise ValueError(f"{name} is a matrix; give it a prior such as InverseWishart.dist().")
+        raise ValueError(f"{key} is a matrix; give it a prior such as InverseWishart.dist().")
     if given is not None and not isinstance(given, Variable):
-        check_covariance(name, given, d)
-    dims = dims or (coordinate(f"{name}_row", d), coordinate(f"{name}_column", d))
-    prior = shared(np.diag(least))
-    return parameter(name, given, lambda: InverseWishart.dist(d + 2, prior), dims, positive=False)
+        check_covariance(key, given, d)
+    dims = dims or (coordinate(f"{key}_row", d), coordinate(f"{key}_column", d))
+    name, prior = f"{owner}_scale" if mixed else key, shared(np.diag(least))
+    default = partial(InverseWishart.dist, d + 2, prior)
+    return parameter(name, given, default, dims, positive=False, key=key)
 
 
+@block
 def normal(
     name: str,
     mean: Any,
@@ -202,13 +232,14 @@ def normal(
     covariance. `log_variance` adds to each row's log variance. The other keywords are `outcome`
     ("continuous", "binary", "ordinal" or "count"), `censored=(lower, upper)`, an ordinal
     outcome's `classes`, `cutpoints` ("learn" or the slides' "fixed") and prior on their `gaps`,
-    and `dims`.
+    `far_values` and `dims`.
     """
     y = Observation(name, observed, **observation)
     variance = floats(1.0) if y.binary and variance is None else y.covariance(variance)
     return y.register(mean, log_variance, variance, [], [1.0], [0.0], 0.0)
 
 
+@block
 def dp_normal(
     name: str,
     mean: Any,
@@ -229,7 +260,8 @@ def dp_normal(
 
     The DP has the base measure `floor` + InverseGamma(`shape`, `rate`) and is truncated at
     `atoms`. With `skew`, each atom also has a Normal(0, `spread`) location. With several
-    responses the atoms multiply the covariance `variance`. The rest is as for `normal`.
+    responses the atoms multiply the matrix `variance`, which the trace calls `{name}_scale`, and
+    `{name}_variance` is the covariance that results. The rest is as for `normal`.
     """
     y = Observation(name, observed, **observation)
     several = y.exact.ndim == 2
@@ -238,10 +270,12 @@ def dp_normal(
     if skew and several:
         raise ValueError(f"Skewed DP noise takes one response, and {name} has several: use 'dp'.")
     relative = several or variance is not None
-    variance, unit = (y.covariance(variance), 1.0) if relative else (floats(1.0), y.scale / 2)
+    variance, unit = (y.covariance(variance, True), 1.0) if relative else (floats(1.0), y.scale / 2)
     if floor is None:
-        tied = not (relative or y.discrete)
-        floor = float(resolve(f"{name}_floor", lambda: tie_floor(name, y.exact) if tied else 0))
+        tied, varying = not (relative or y.discrete), log_variance is not None
+        floor = float(
+            resolve(f"{name}_floor", lambda: tie_floor(name, y.exact, varying) if tied else 0)
+        )
     if fixed(f"{name}_floor", floor) < 0:
         raise ValueError(f"floor={floor} is a variance; it cannot be negative.")
 
@@ -250,11 +284,17 @@ def dp_normal(
     rate = parameter(
         f"{name}_rate",
         rate,
-        lambda: floats(3.0) if relative else pm.LogNormal.dist(shared(np.log(3 * unit**2)), 2.5),
+        lambda: pm.LogNormal.dist(shared(np.log(3 * unit**2)), 2.5),
     )
     variances = ours(pm.InverseGamma(f"{name}_variances", shape, rate, dims=atom))
     locations = floats([0.0])
     if skew:
         spread = parameter(f"{name}_spread", spread, lambda: pm.HalfNormal.dist(shared(2 * unit)))
         locations = ours(pm.Normal(f"{name}_locations", 0, spread, dims=atom))
+    if relative:
+        weights = pt.exp(log_weights(sticks))
+        spread = (locations - (weights * locations).sum()) ** 2 if skew else 0
+        dims = pm.modelcontext(None).named_vars_to_dims.get(variance.name)
+        total = (weights * (shared(floor) + variances + spread)).sum()
+        derived(f"{name}_variance", variance * total, dims)
     return y.register(mean, log_variance, variance, sticks, variances, locations, shared(floor))

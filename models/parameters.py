@@ -13,6 +13,7 @@ from pymc.pytensorf import resolve_shapes
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from bnpreg.models.constants import evaluate, floats, is_random
@@ -22,9 +23,15 @@ from bnpreg.models.distributions import InverseWishart, VonMisesFisher
 type Parameter = Any
 
 
+def _generators(variable: Variable) -> list[Variable]:
+    return [v for v in variable.owner.inputs if isinstance(v.type, RandomType)]
+
+
 def ours(variable: TensorVariable) -> TensorVariable:
     """Mark a variable for our step assignment, which sees variables one at a time."""
-    variable.tag.bnpreg = True
+    # PyMC's model transforms make a variable anew, but copy the tag of its generator.
+    for marked in (variable, *_generators(variable)):
+        marked.tag.bnpreg = True
     # PyMC takes a prior's constants to have changed since sampling unless they are named data.
     unnamed = [
         v for v in ancestors([variable]) if isinstance(v, TensorSharedVariable) and not v.name
@@ -36,7 +43,14 @@ def ours(variable: TensorVariable) -> TensorVariable:
 
 
 def is_ours(variable: Variable) -> bool:
-    return hasattr(variable.tag, "bnpreg") or isinstance(variable.owner.op, VonMisesFisher)
+    marked = any(hasattr(v.tag, "bnpreg") for v in (variable, *_generators(variable)))
+    return marked or isinstance(variable.owner.op, VonMisesFisher)
+
+
+def derived(name: str, value: TensorVariable, dims: Any = None) -> None:
+    """Put a quantity in the trace, unless a variable of the user's has its name."""
+    if name not in pm.modelcontext(None):
+        pm.Deterministic(name, value, dims=dims)
 
 
 def coordinate(name: str, values: Any) -> str:
@@ -97,31 +111,35 @@ def parameter(
     dims: tuple[str, ...] = (),
     *,
     positive: bool = True,
+    key: str | None = None,
 ) -> TensorVariable:
-    """Turn a block's argument into a tensor with these dimensions."""
-    model = pm.modelcontext(None)
+    """Turn a block's argument into a tensor with these dimensions.
+
+    Errors call it by its `key` in `priors=`, where that is not its name.
+    """
+    model, key = pm.modelcontext(None), key or name
     shape = tuple(model.dim_lengths[dim] for dim in dims)
     if given is None:
         given = default()
     if not isinstance(given, Variable):
         if not np.all(np.isfinite(given)) or (positive and np.any(np.asarray(given) <= 0)):
             kind = "positive" if positive else "finite"
-            raise ValueError(f"{name}={given} must be {kind}, or a prior such as pm.Gamma.dist().")
+            raise ValueError(f"{key}={given} must be {kind}, or a prior such as pm.Gamma.dist().")
     elif given in model.free_RVs:
         ours(given)
     elif given.owner and isinstance(given.owner.op, pm.Distribution):
-        _fills(name, tuple(length or 1 for length in given.type.shape), dims)
+        _fills(key, tuple(length or 1 for length in given.type.shape), dims)
         given = change_dist_size(given, shape[: len(dims) - given.owner.op.ndim_supp])
         variable = model.register_rv(given, name, dims=dims or None)
         if positive and support(variable)[0] < 0:
-            raise ValueError(f"{name} is positive; give it a prior such as pm.LogNormal.dist().")
+            raise ValueError(f"{key} is positive; give it a prior such as pm.LogNormal.dist().")
         return ours(variable)
     given = floats(given)
     lengths = tuple(
         known or int(evaluate(resolve_shapes([length])[0]))
         for known, length in zip(given.type.shape, given.shape, strict=True)
     )
-    return given if _fills(name, lengths, dims) else pt.broadcast_to(given, shape)
+    return given if _fills(key, lengths, dims) else pt.broadcast_to(given, shape)
 
 
 def _families() -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from bnpreg.models.scaling import bulk, winsorised
+
 ROWS = 4_000
 KNOTS = 7
 ITERATIONS = 12
@@ -21,10 +23,12 @@ def whitener(metric: np.ndarray) -> np.ndarray:
 
 def _fit_link(u: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Residuals and slopes of a ridge-penalised linear spline."""
+    centre, unit, _ = bulk(u)
+    u = (u - centre) / (unit or 1.0)
     gaps = u[:, None] - np.sort(u)[np.arange(1, KNOTS + 1) * len(u) // (KNOTS + 1)]
     basis = np.column_stack([np.ones_like(u), u, np.abs(gaps)])
     fit = np.linalg.solve(basis.T @ basis + 0.3 * np.eye(KNOTS + 2), basis.T @ y)
-    return y - basis @ fit, fit[1] + np.sign(gaps) @ fit[2:]
+    return y - basis @ fit, (fit[1] + np.sign(gaps) @ fit[2:]) / (unit or 1.0)
 
 
 def _refine(Z: np.ndarray, y: np.ndarray, v: np.ndarray) -> tuple[float, np.ndarray]:
@@ -62,16 +66,23 @@ def pilot_direction(
 ) -> np.ndarray:
     """The unit v of the best of several local fits of y on a function of centred @ A @ v.
 
-    Least squares finds a monotone link, and the extreme principal Hessian directions
-    (Li 1992) a symmetric one. The sign makes the link's linear trend rise.
+    Least squares finds a monotone link, and the extreme principal Hessian directions (Li 1992) a
+    symmetric one. Where a long tail flattens the link, least squares on the bulk finds it. The
+    sign makes the link's linear trend rise.
     """
     rows = rng.choice(len(y), min(len(y), ROWS), replace=False)
-    Z, y = centred[rows] @ A, y[rows] - np.median(y[rows])
+    x, y = centred[rows] - centred[rows].mean(0), y[rows] - np.median(y[rows])
+    Z = x @ A
+    Z /= np.sqrt(np.mean(Z**2)) or 1.0
     y = np.clip(y, *np.quantile(y, [0.01, 0.99]))
     y = (y - y.mean()) / (y.std() or 1.0)
     linear = Z.T @ y / len(y)
     hessian = np.linalg.eigh(Z.T @ ((y - Z @ linear)[:, None] * Z))[1]
-    guesses = [v / np.linalg.norm(v) for v in (linear, *hessian.T[[0, -1]]) if v.any()]
+    guesses = [linear, *hessian.T[[0, -1]]]
+    if bulk(x)[2].any():
+        inner = np.apply_along_axis(winsorised, 0, x)
+        guesses.append(np.linalg.solve(A, np.linalg.lstsq(inner - inner.mean(0), y)[0]))
+    guesses = [v / np.linalg.norm(v) for v in guesses if v.any()]
     best = min((_refine(Z, y, v) for v in guesses), key=lambda fit: fit[0])[1]
     if linear.any() and not _bends(Z, y, best):
         return guesses[0]

@@ -1,5 +1,6 @@
 """What the two builders share: the spec, the priors, the groups and the likelihood."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,15 +11,20 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from bnpreg.models.constants import recording, resolve
+from bnpreg.models.blocks import double_precision, refuse_masked, stamp
+from bnpreg.models.censoring import at_limits
+from bnpreg.models.constants import recording, resolve, shared
 from bnpreg.models.effects import by_response, dp_effects, normal_effects
+from bnpreg.models.limits import check_memory
 from bnpreg.models.noise import dp_normal, normal, rough_latent, tie_floor
 from bnpreg.models.parameters import Parameter, decode_prior, encode_prior, parameter
 from bnpreg.models.table import Schema, read_table
 from bnpreg.models.variance_function import variance_function
 
 LOG_LINK = ("poisson", "negative_binomial")
+RATE_CEILING = 10.0  # times the largest rate among the training rows
 LARGEST_LOG_RATE = 30.0  # far past any count, yet within what a prior draw can generate
+DESIGN_COPIES = 4  # that the model, its trace and the sampler hold
 CHOICES = {
     "noise": ("dp", "dp_skew", "normal"),
     "effects": ("dp", "normal"),
@@ -40,9 +46,21 @@ class Spec:
 
     def build(self, table: pd.DataFrame) -> "Regression":
         """The model of a clean table. Constants that the spec lacks come from the table."""
-        with Regression(model=None) as model, recording(self.constants) as constants:
+        if not self.constants:
+            cells = len(table) * len(self.schema.centre)
+            check_memory(
+                DESIGN_COPIES * cells, "The design", "Use fewer rows, covariates or levels."
+            )
+        with (
+            double_precision(),
+            Regression(model=None) as model,
+            recording(self.constants) as constants,
+        ):
             parts = Parts(self, table)
             GRAPHS[self.builder](parts)
+            fields = self.schema.to_dict() | {"centre": None, "scale": None}
+            described = [self.builder, fields, self.options, self.priors]
+            stamp("model", {"spec": json.dumps(described, sort_keys=True)})
         if unknown := sorted(set(self.priors) - set(parts.offered)):
             raise ValueError(f"priors has {unknown}; this model takes {', '.join(parts.offered)}.")
         model.spec, model.table = replace(self, constants=constants), table
@@ -59,6 +77,7 @@ class Spec:
             outcome=old.outcome,
             censored=old.censored if np.isfinite(old.censored).any() else None,
             exposure=old.exposure,
+            far_values="keep",
         )
         return Spec(self.builder, schema, self.options, self.priors).build(table)
 
@@ -70,7 +89,17 @@ class Regression(pm.Model):
     table: pd.DataFrame
 
     def set_data(self, name: str, values: Any, coords: dict | None = None) -> None:
-        """As PyMC's, but refuse values that the graph cannot hold."""
+        """As PyMC's, but refuse values that the graph cannot hold.
+
+        "x" is in the data's units: a table with the covariates, or a column for each feature.
+        """
+        schema = self.spec.schema
+        refuse_masked(name, values)
+        if name == "x" and (isinstance(values, Mapping) or hasattr(values, "columns")):
+            covariates = replace(schema, responses=(), levels=(), exposure=None, groups=())
+            values = schema.matrix(covariates.clean(values))
+        elif name == "y_observed" and schema.outcome == "continuous":
+            values = at_limits(np.asarray(values, dtype=float), schema.censored)
         given = np.asarray(values, dtype=float)
         if bad := np.count_nonzero(~np.isfinite(given)):
             raise ValueError(f"{name} has {bad} missing or infinite values; drop or fill them.")
@@ -124,6 +153,18 @@ def group_name(position: int) -> str:
     return f"group{position + 1}" if position else "group"
 
 
+def row_values(schema: Schema, table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The model's data for the rows of a clean table. Unseen groups come after the known."""
+    values = {"x": schema.matrix(table)}
+    for position, grouping in enumerate(schema.groups):
+        values[f"{group_name(position)}_code"] = schema.codes(table, grouping.name)[0]
+    if schema.exposure is not None:
+        values["log_exposure"] = schema.log_exposure(table)
+    if schema.has_outcome(table):
+        values["y_observed"] = schema.response(table)
+    return values
+
+
 class Parts:
     """A table's data inside the model being built, and the blocks that either mean can join."""
 
@@ -131,16 +172,20 @@ class Parts:
         self.schema, self.options, self.table = spec.schema, spec.options, table
         self._priors, self.offered = spec.priors, dict[str, None]()
         schema, model = self.schema, pm.modelcontext(None)
-        self.design, self.y = schema.design(table), schema.response(table)
+        self._values, self.design = row_values(schema, table), schema.design(table)
+        self.y = self._values["y_observed"]
         model.add_coord("covariate", list(map(str, schema.features)))
         model.add_coord("response", list(map(str, schema.responses)))
-        self.x = pm.Data("x", self.design, dims=("row", "covariate"))
+        self.x = (self._data("x", "covariate") - shared(schema.centre)) / shared(schema.scale)
         if schema.outcome in LOG_LINK:
             self.rough = np.log(self.y + 0.5) - schema.log_exposure(table)
         else:
             self.rough = rough_latent(self.y, schema.outcome, self.options["cutpoints"])
         units = resolve("units", lambda: (self.rough.mean(0), self.rough.std(0)))
         self.centre, self.scale = units[0], np.asarray(units[1])
+
+    def _data(self, name: str, *dims: str) -> TensorVariable:
+        return pm.Data(name, self._values[name], dims=("row", *dims))
 
     def priors(self, block: str, *names: str) -> dict[str, Parameter]:
         """The user's priors for a block's arguments, each stored under its variable's name."""
@@ -159,9 +204,7 @@ class Parts:
         for position, grouping in enumerate(self.schema.groups):
             name = group_name(position)
             pm.modelcontext(None).add_coord(dim := f"{name}_level", grouping.levels)
-            codes = pm.Data(
-                f"{name}_code", self.schema.codes(self.table, grouping.name)[0], dims="row"
-            )
+            codes = self._data(f"{name}_code")
             if self.y.ndim == 1:
                 terms.append(self._effects(name, codes, float(self.scale), dim))
             else:
@@ -176,11 +219,12 @@ class Parts:
         schema, options = self.schema, self.options
         mean = sum(self.group_effects(), start=mean)
         dims = ("row", "response")[: self.y.ndim]
-        observed = pm.Data("y_observed", self.y, dims=dims)
+        observed = self._data("y_observed", *dims[1:])
         if schema.outcome in LOG_LINK:
             return self._observe_counts(mean, observed)
 
         keywords = {"outcome": schema.outcome, "cutpoints": options["cutpoints"], "dims": dims}
+        keywords["far_values"] = "keep"  # The table has been checked.
         if np.isfinite(schema.censored).any():
             keywords["censored"] = schema.censored
         if schema.outcome == "ordinal":
@@ -197,7 +241,8 @@ class Parts:
         keywords |= self.priors("y", "concentration", "shape", "rate", "floor", *["spread"] * skew)
         if schema.outcome == "continuous" and self.y.ndim == 1 and "floor" not in keywords:
             exact = self.y[(self.y > schema.censored[0]) & (self.y < schema.censored[1])]
-            resolve("y_floor", lambda: tie_floor(f"column {schema.responses[0]!r}", exact))
+            label, varying = f"column {schema.responses[0]!r}", options["heteroscedastic"]
+            resolve("y_floor", lambda: tie_floor(label, exact, varying))
         atoms = options["noise_atoms"]
         dp_normal(
             "y", mean, observed=observed, skew=skew, atoms=atoms, variance=variance, **keywords
@@ -205,9 +250,12 @@ class Parts:
         return None
 
     def _observe_counts(self, mean: TensorVariable, observed: TensorVariable) -> None:
+        # Where the data say little, a few draws of the exponential would swamp its mean.
+        ceiling = shared(resolve("y_ceiling", lambda: self.rough.max() + np.log(RATE_CEILING)))
         if self.schema.exposure is not None:
-            mean += pm.Data("log_exposure", self.schema.log_exposure(self.table), dims="row")
-        rate = pt.exp(pt.minimum(mean, LARGEST_LOG_RATE))
+            log_exposure = self._data("log_exposure")
+            mean, ceiling = mean + log_exposure, ceiling + log_exposure
+        rate = pt.exp(pt.minimum(mean, pt.minimum(ceiling, LARGEST_LOG_RATE)))
         if self.schema.outcome == "poisson":
             pm.Poisson("y", rate, observed=observed, dims="row")
             return

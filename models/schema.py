@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bnpreg.models import column_checks as checks
+from bnpreg.models.censoring import at_limits, censoring_limits
 from bnpreg.models.columns import Column, Label, listing, read_column
 from bnpreg.models.frames import Frame
 
@@ -100,10 +101,11 @@ class Schema:
             scale=tuple(fields["scale"]),
         )
 
-    def clean(self, data: Any) -> pd.DataFrame:
+    def clean(self, data: Any, *, checked: bool = False) -> pd.DataFrame:
         """Validate new rows and return the used columns, with plain dtypes.
 
-        The outcome is kept only if every response is present and not wholly missing.
+        The outcome is kept only if every response is present and not wholly missing. Rows that
+        were `checked` in one table with the training rows spell their groups as those do.
         """
         frame = Frame(data)
         categorical = {c.name: c.levels for c in self.covariates if c.kind == "categorical"}
@@ -132,7 +134,7 @@ class Schema:
             column = column if rows.all() else column.take(rows)
             if name in groups:
                 column = column.observed()
-                checks.refuse_twins(column, groups[name])
+                checks.refuse_respelled(column, () if checked else groups[name])
             elif name in categorical:
                 column = _with_known_levels(column, categorical[name])
             else:
@@ -148,6 +150,9 @@ class Schema:
             if name in columns and self.levels:
                 columns[name] = replace(columns[name], values=columns[name].values.as_ordered())
             elif name in columns:
+                columns[name] = replace(
+                    columns[name], values=at_limits(columns[name].values, self.censored)
+                )
                 checks.check_response(columns[name], self.outcome, self.censored)
         if self.exposure is not None:
             checks.check_exposure(columns[self.exposure])
@@ -160,8 +165,8 @@ class Schema:
         table.index = index
         return table
 
-    def design(self, table: pd.DataFrame) -> np.ndarray:
-        """Return the (rows, features) matrix, standardised as the training table was."""
+    def matrix(self, table: pd.DataFrame) -> np.ndarray:
+        """Return the (rows, features) matrix in the data's units, with 0/1 indicators."""
         by_feature = np.empty((len(self.centre), len(table)))
         start = 0
         for covariate in self.covariates:
@@ -172,9 +177,25 @@ class Schema:
             else:
                 block[:] = table[covariate.name].to_numpy()
             start += covariate.width
-        by_feature -= np.array(self.centre)[:, None]
-        by_feature /= np.array(self.scale)[:, None]
         return np.ascontiguousarray(by_feature.T)
+
+    def design(self, table: pd.DataFrame) -> np.ndarray:
+        """Return that matrix, standardised as the training table was."""
+        matrix = self.matrix(table)
+        matrix -= self.centre
+        matrix /= self.scale
+        return matrix
+
+    @property
+    def numbered(self) -> bool:
+        """Whether the outcome is ordinal, with numbers as its labels."""
+        numbers = not any(isinstance(level, str | bool) for level in self.levels)
+        return numbers and self.outcome == "ordinal"
+
+    @property
+    def class_values(self) -> np.ndarray:
+        """What each class counts for in a mean: an ordinal one's own number, or else its rank."""
+        return np.array(self.levels if self.numbered else range(len(self.levels)))
 
     def has_outcome(self, table: pd.DataFrame) -> bool:
         return all(name in table.columns for name in self.responses)
@@ -204,20 +225,6 @@ class Schema:
         return np.log(table[self.exposure].to_numpy(dtype=np.float64))
 
 
-def censoring_limits(censored: Any) -> tuple[float, float]:
-    """Read `censored=`, putting an infinity where there is no limit."""
-    mend = "Give (lower, upper) with lower < upper, and None for no limit."
-    try:
-        lower, upper = (None, None) if censored is None else censored
-        lower = -math.inf if lower is None else float(lower)
-        upper = math.inf if upper is None else float(upper)
-    except (TypeError, ValueError):
-        raise ValueError(f"censored={censored!r} is not a pair of numbers. {mend}") from None
-    if isinstance(censored, str) or not lower < upper:
-        raise ValueError(f"censored={censored!r} is not an interval. {mend}")
-    return lower, upper
-
-
 def filled_rows(frame: Frame, columns: Sequence[Column]) -> np.ndarray:
     """Return a mask without the wholly empty rows. In a lone column a gap is a missing value."""
     if len(frame.names) == 1:
@@ -233,7 +240,7 @@ def _unseen(column: Column, levels: Sequence[Label]) -> tuple[Label, ...]:
 def _with_known_levels(column: Column, levels: Sequence[Label]) -> Column:
     column = column.observed()
     if unseen := _unseen(column, levels):
-        checks.refuse_twins(column, levels)
+        checks.refuse_respelled(column, levels)
         raise ValueError(
             f"Column {column.name!r} has unseen categories: {listing(unseen)}. The model knows "
             f"{listing(levels, limit=10)}. Recode or drop those rows, or refit with them."

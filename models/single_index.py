@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bnpreg.models.constants import resolve, shared
+from bnpreg.models.constants import evaluate, floats, resolve, shared
 from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.effects import EFFECT_ATOMS
 from bnpreg.models.limits import check_coefficients
@@ -15,13 +15,20 @@ from bnpreg.models.noise import NOISE_ATOMS
 from bnpreg.models.parameters import Parameter, parameter
 from bnpreg.models.pilot import index_metric, pilot_direction, whitener
 from bnpreg.models.regression import GRAPHS, Parts, Regression, specify
-from bnpreg.models.spline import check_count, free_knot_spline, index, spread_knots
+from bnpreg.models.scaling import NEVER, bulk
+from bnpreg.models.spline import (
+    Index,
+    check_count,
+    free_knot_spline,
+    index,
+    spline_bend,
+    spread_knots,
+)
 from bnpreg.models.table import read_table
 
 
 def _graph(parts: Parts) -> None:
     options, p = parts.options, parts.design.shape[1]
-    check_coefficients(p, "The index", "Use fewer covariates.")
     pilot = resolve("pilot", lambda: _pilot(parts))
     axis, reach = pilot[:-1], pilot[-1]
 
@@ -39,12 +46,16 @@ def _graph(parts: Parts) -> None:
     sign = pt.where((direction * shared(axis)).sum() < 0, -1.0, 1.0)
     pm.Deterministic("omega", sign * direction, dims="covariate")
 
-    u = index(parts.x, direction)
-    fixed = options["placement"] == "fixed"
+    u = index(parts.x, direction, far_values="keep")
+    if options["placement"] == "fixed":
+        bend = float(resolve("link_bend", lambda: spline_bend(u)))
+        weights = np.linalg.solve(evaluate(u.owner.inputs[3]), axis)
+        weights = prior if isinstance(prior, np.ndarray) else weights
+        resolve("link_knots", lambda: _knots(u, weights, options["knots"], reach, bend))
     link = free_knot_spline(
         "link",
         u,
-        knots=spread_knots(options["knots"], -reach, reach) if fixed else options["knots"],
+        knots=options["knots"],
         degree=options["degree"],
         placement=options["placement"],
         centre=float(parts.centre),
@@ -54,12 +65,29 @@ def _graph(parts: Parts) -> None:
     parts.observe(link, varies_with=u)
 
 
+def _knots(u: Any, weights: np.ndarray, count: int, reach: float, bend: float) -> np.ndarray:
+    """Over the `reach` of the pilot index or, beside a long tail, among its mirrored rows."""
+    if bend == NEVER:
+        return spread_knots(count, -reach, reach, bend)
+    x, _, centre, metric = u.owner.inputs
+    rows = np.abs(evaluate(Index()(x, floats(weights), centre, metric)))
+    knots = spread_knots(count, -rows.max(), rows.max(), bend, np.concatenate([rows, -rows]))
+    return (knots - knots[::-1]) / 2
+
+
 def _pilot(parts: Parts) -> np.ndarray:
-    """The axis that signs omega, followed by the pilot index's largest size."""
+    """The axis that signs omega, followed by the pilot index's largest size.
+
+    The index takes its unit from the bulk of the pilot's, which puts the knots among the rows.
+    """
     metric = index_metric(parts.design)
     A = whitener(metric)
     weights = A @ pilot_direction(parts.design, A, parts.rough, np.random.default_rng(0))
-    return np.append(metric @ weights, max(np.abs(parts.design @ weights).max(), 1.0))
+    u = (parts.design - resolve("direction_centre", lambda: bulk(parts.design)[0])) @ weights
+    _, sd, long = bulk(u)
+    unit = sd if long else 1.0
+    resolve("direction_metric", lambda: metric * unit**2)
+    return np.append(metric @ weights, max(np.abs(u).max() / unit, 1.0))
 
 
 GRAPHS["single_index"] = _graph
@@ -85,6 +113,7 @@ def single_index(
     effect_atoms: int = EFFECT_ATOMS,
     priors: Mapping[str, Parameter] | None = None,
     missing: str = "error",
+    far_values: str = "error",
 ) -> Regression:
     """The single-index model of column `y` on columns `x`, as a PyMC model.
 
@@ -93,19 +122,21 @@ def single_index(
     paper's moving "percentiles". `group` names one or more columns with random `effects`, "dp" or
     "normal". `noise` is "dp" (the default), "dp_skew" or "normal". `outcome` is "continuous",
     "binary", "ordinal", "count", "poisson" or "negative_binomial". `priors` maps a variable's name
-    to a number or a `.dist()`. `missing="drop"` drops incomplete rows.
+    to a number or a `.dist()`. `missing="drop"` drops incomplete rows, and `far_values="keep"`
+    fits a value that would be refused as a code, such as 9999.
     """
     schema, table = read_table(
         data, y, x, group=group, outcome=outcome, censored=censored, exposure=exposure,
-        missing=missing,
+        missing=missing, far_values=far_values,
     )  # fmt: skip
     if len(schema.responses) > 1:
         raise ValueError("single_index takes one response. Fit each alone, or use surface.")
+    check_coefficients(check_count("knots", knots, 1), "The link", "Lower knots.")
     spec = specify(
         "single_index",
         schema,
         priors,
-        knots=check_count("knots", knots, 1),
+        knots=knots,
         degree=degree,
         placement=placement,
         cutpoints=cutpoints,

@@ -9,10 +9,13 @@ from pytensor.compile.builders import SymbolicOp
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
+from bnpreg.models.blocks import block
 from bnpreg.models.constants import as_data, evaluate, floats, is_random, resolve, shared, units
+from bnpreg.models.far_values import refuse_far_values
 from bnpreg.models.limits import check_coefficients
 from bnpreg.models.parameters import Parameter, coordinate, ours, parameter, support
 from bnpreg.models.pilot import index_metric
+from bnpreg.models.scaling import BEND, NEVER, bulk, compress, decompress, levelled
 
 INCLUSION = 0.25
 MARGIN = 0.5  # sds of the argument beyond the outer knots, from where the spline is a straight line
@@ -41,17 +44,20 @@ class Percentiles(SymbolicOp):
 class Spline(SymbolicOp):
     """Powers of u up to the degree q, plus (u - t)^(q-1) |u - t| for each included knot t.
 
-    Past `MARGIN` beyond the outer knots, each continues along its tangent.
+    Past `MARGIN` beyond the outer knots, each continues along its tangent. Past `bend`, all but
+    the linear term take u and t on a log scale, so a long tail leaves the columns of like size.
     """
 
-    __props__ = ("degree",)
+    __props__ = ("degree", "bend")
     inline = True
     degree: int
+    bend: float
 
     def build_inner_graph(self, *inputs: Any) -> list[Variable]:
         u, knots, included, coefficients, polynomial = inputs
-        inside = pt.clip(u, knots[0] - MARGIN, knots[-1] + MARGIN) if self.degree > 1 else u
-        gap, beyond = inside[:, None] - knots, u - inside
+        w, knots = (compress(v, self.bend) if self.bend < NEVER else v for v in (u, knots))
+        inside = pt.clip(w, knots[0] - MARGIN, knots[-1] + MARGIN) if self.degree > 1 else w
+        gap, beyond = inside[:, None] - knots, w - inside
         basis, trend = abs(gap), polynomial[0] + polynomial[1] * u
         for power in range(2, self.degree + 1):
             trend += polynomial[power] * inside ** (power - 1) * (inside + power * beyond)
@@ -59,10 +65,17 @@ class Spline(SymbolicOp):
         return [trend + basis @ (included * coefficients)]
 
 
-def index(x: Any, omega: TensorVariable) -> TensorVariable:
+def _bulk_metric(x: np.ndarray) -> np.ndarray:
+    """With no outcome to say which columns matter, the unit suits the one with the longest tail."""
+    return index_metric(x - x.mean(0)) * np.min(bulk(x)[1] / x.std(0)) ** 2
+
+
+@block
+def index(x: Any, omega: TensorVariable, *, far_values: str = "error") -> TensorVariable:
     """The index x'omega, centred and divided by its sd over the training rows.
 
     `x` is a rows-by-covariates array, or `pm.Data` if you want to predict with `pm.set_data`.
+    Where a column has a long tail, the centre and the sd are those of the bulk of the rows.
     """
     name = omega.name or "index"
     x = as_data(f"{name}_x", x, ndim=(2,))
@@ -70,27 +83,50 @@ def index(x: Any, omega: TensorVariable) -> TensorVariable:
     check_coefficients(values.shape[1], name, "Use fewer covariates.")
     if constant := np.flatnonzero(np.ptp(values, axis=0) == 0).tolist():
         raise ValueError(f"Columns {constant} of x are constant; remove them from the index.")
-    centre = resolve(f"{name}_centre", lambda: values.mean(0))
-    metric = resolve(f"{name}_metric", lambda: index_metric(values - centre))
-    return Index()(x, omega, shared(centre), shared(metric))
+    refuse_far_values("x", values, far_values)
+    centre = resolve(f"{name}_centre", lambda: bulk(values)[0])
+    metric = resolve(f"{name}_metric", lambda: _bulk_metric(values))
+    return Index()(levelled(name, x, values), omega, shared(centre), shared(metric))
 
 
-def spread_knots(count: int, low: float, high: float) -> np.ndarray:
-    """Candidates evenly spaced in asinh(u): dense among the data, yet reaching the tails."""
-    return np.sinh(np.linspace(np.arcsinh(low), np.arcsinh(high), count + 2)[1:-1])
+def spread_knots(
+    count: int, low: float, high: float, bend: float, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """Candidates evenly spaced in asinh(u): dense among the data, yet reaching the tails.
+
+    Beside a long tail, `rows` often crowd into a small part of the bulk, and then place half.
+    """
+    ends = np.arcsinh(compress(np.array([low, high]), bend, np))
+    shares, even = np.arange(1, count + 1) / (count + 1), np.linspace(ends[0], ends[1], 2_001)
+    below = np.linspace(0, 1, len(even))
+    if rows is not None and bend < NEVER:
+        # Ties count once, or they would gather several knots in one place.
+        distinct = np.unique(np.arcsinh(compress(rows, bend, np)))
+        below = (below + np.interp(even, distinct, np.linspace(0, 1, len(distinct)))) / 2
+    return decompress(np.sinh(np.interp(shares, below, even)), bend, np)
 
 
-def _fixed_knots(u: TensorVariable, count: int) -> np.ndarray:
-    if u.owner and isinstance(u.owner.op, Index):
+def _is_index(u: TensorVariable) -> bool:
+    return bool(u.owner) and isinstance(u.owner.op, Index)
+
+
+def spline_bend(u: TensorVariable) -> float:
+    """Where a spline of u turns to a log scale: nowhere, unless a covariate has a long tail."""
+    x = u.owner.inputs[0] if _is_index(u) else u
+    return BEND if not is_random(x) and bulk(evaluate(x))[2].any() else NEVER
+
+
+def _fixed_knots(u: TensorVariable, count: int, bend: float) -> np.ndarray:
+    if _is_index(u):
         x, _, centre, metric = u.owner.inputs
         reach = np.abs((evaluate(x) - evaluate(centre)) / np.diag(evaluate(metric)) ** 0.5).max()
-        return spread_knots(count, -reach, reach)
+        return spread_knots(count, -reach, reach, bend)
     values = np.array([-3, 3]) if is_random(u) else evaluate(u)
-    return spread_knots(count, values.min(), values.max())
+    return spread_knots(count, values.min(), values.max(), bend, None if is_random(u) else values)
 
 
 def _moving_knots(name: str, u: TensorVariable, count: int) -> TensorVariable:
-    if not (u.owner and isinstance(u.owner.op, Index)):
+    if not _is_index(u):
         raise ValueError(f"{name}: placement='percentiles' needs an index from bnpreg.index.")
     x, *rest = u.owner.inputs
     training = resolve(f"{name}_training_x", lambda: evaluate(x))
@@ -98,6 +134,7 @@ def _moving_knots(name: str, u: TensorVariable, count: int) -> TensorVariable:
     return Percentiles()(Index()(shared(training), *rest), shared(ranks))
 
 
+@block
 def free_knot_spline(
     name: str,
     u: Any,
@@ -110,6 +147,7 @@ def free_knot_spline(
     polynomial: Parameter = None,
     centre: float | None = None,
     scale: float | None = None,
+    far_values: str = "error",
 ) -> TensorVariable:
     """A spline of `u`, an index or a covariate, whose knots are switched on and off.
 
@@ -127,16 +165,19 @@ def free_knot_spline(
     check_coefficients(count, name, "Lower knots.")
     u = as_data(f"{name}_x", u, ndim=(1,))
     if not is_random(u):
-        mean, sd = resolve(f"{name}_scaling", lambda: (evaluate(u).mean(), evaluate(u).std()))
+        values = evaluate(u)
+        refuse_far_values(f"The covariate of {name}", values, far_values)
+        mean, sd = resolve(f"{name}_scaling", lambda: bulk(values)[:2])
         if sd == 0:
             raise ValueError(f"The covariate of {name} is constant; remove the term.")
-        u = (u - shared(mean)) / shared(sd)
+        u = (levelled(name, u, values) - shared(mean)) / shared(sd)
+    bend = float(resolve(f"{name}_bend", lambda: spline_bend(u)))
     if placement == "percentiles":
         positions = _moving_knots(name, u, count)
     elif np.ndim(knots):
         positions = shared(np.sort(np.asarray_chkfinite(knots)))
     else:
-        positions = shared(resolve(f"{name}_knots", lambda: _fixed_knots(u, count)))
+        positions = shared(resolve(f"{name}_knots", lambda: _fixed_knots(u, count, bend)))
 
     knot, power = coordinate(f"{name}_knot", count), coordinate(f"{name}_power", degree + 1)
     unit, is_intercept = units(centre, scale), floats(np.arange(degree + 1) == 0)
@@ -152,7 +193,7 @@ def free_knot_spline(
     sd = parameter(f"{name}_slab", slab, lambda: pm.LogNormal.dist(pt.log(0.2 * unit[1]), 1.5))
     included = inclusion_indicators(name, inclusion, INCLUSION, knot)
     coefficients = ours(pm.Normal(f"{name}_coefficients", 0, sd, dims=knot))
-    return Spline(degree=degree)(u, positions, included, coefficients, trend)
+    return Spline(degree=degree, bend=bend)(u, positions, included, coefficients, trend)
 
 
 def inclusion_indicators(name: str, inclusion: Parameter, default: Any, dim: str) -> TensorVariable:

@@ -10,9 +10,11 @@ from bnpreg.models.constants import evaluate, floats, resolve, shared
 from bnpreg.models.distributions import InverseWishart
 from bnpreg.models.effects import EFFECT_ATOMS
 from bnpreg.models.knot_centres import additive_centres, kmeans
+from bnpreg.models.limits import check_coefficients
 from bnpreg.models.noise import NOISE_ATOMS, response_covariance
 from bnpreg.models.parameters import Parameter, coordinate
 from bnpreg.models.regression import GRAPHS, LOG_LINK, Parts, Regression, specify
+from bnpreg.models.scaling import KnotAxes, knot_axes
 from bnpreg.models.table import read_table
 from bnpreg.models.thin_plate import design, in_sds, knot_counts, thin_plate
 
@@ -39,7 +41,8 @@ def _graph(parts: Parts) -> None:
     if several or (free and options["noise"] == "normal"):
         given = parts.priors("y", "variance").get("variance", variance)
         dims = "response", coordinate("other_response", list(map(str, schema.responses)))
-        variance = response_covariance("y_variance", given, parts.scale, dims)
+        mixed = options["noise"] != "normal"
+        variance = response_covariance("y", given, parts.scale, dims, mixed=mixed)
     else:
         variance = None
 
@@ -55,32 +58,39 @@ def _graph(parts: Parts) -> None:
         scale=None if several else float(parts.scale),
         labels=list(map(str, schema.features)),
         dims="response",
+        far_values="keep",
         **keywords,
     )
-    _locations(centre, sd)
+    _locations(centre, sd, knot_axes("mean", parts.design[:, smooth]))
     parts.observe(mean, varies_with=parts.x, variance=variance)
 
 
-def _locations(centre: np.ndarray, sd: np.ndarray) -> None:
+def _locations(centre: np.ndarray, sd: np.ndarray, axes: KnotAxes) -> None:
     """The free knots in the covariates' own units."""
     model = pm.modelcontext(None)
-    for part, along in (("surface", np.s_[None, :]), ("additive", np.s_[:, None])):
+    for part, order in (("surface", (0, 1)), ("additive", (1, 0))):
         if (name := f"mean_{part}_knots") in model.named_vars:
-            locations = shared(centre)[along] + shared(sd)[along] * model[name]
-            pm.Deterministic(f"{part}_locations", locations, dims=model.named_vars_to_dims[name])
+            locations = shared(centre) + shared(sd) * axes.standardised(
+                model[name].transpose(order)
+            )
+            dims = model.named_vars_to_dims[name]
+            pm.Deterministic(f"{part}_locations", locations.transpose(order), dims=dims)
 
 
 def _authors_priors(parts: Parts, smooth: np.ndarray) -> dict[str, Any]:
     """The priors of the examples that come with the authors' program."""
     z, options = parts.design, parts.options
-    bent, rows = z[:, smooth], resolve("rows", lambda: len(z))
-    counts = knot_counts(
-        "mean", (*bent.shape, parts.scale.size), options["surface_knots"], options["additive_knots"]
+    bent, rows = (
+        knot_axes("mean", z[:, smooth]).place(z[:, smooth], np),
+        resolve("rows", lambda: len(z)),
     )
+    extent = len(z), len(smooth), parts.scale.size
+    given = options["surface_knots"], options["additive_knots"]
+    counts = knot_counts("mean", extent, z.shape[1], *given)
 
     def residual_covariance() -> np.ndarray:
         knots = floats(kmeans(bent, counts[0])), floats(additive_centres(bent, counts[1]))
-        X = evaluate(design(floats(z), smooth, *knots, np.ones(len(smooth))))
+        X = evaluate(design(floats(z), floats(bent), *knots, np.ones(len(smooth))))
         residual = parts.rough - X @ np.linalg.lstsq(X, parts.rough)[0]
         least = 1e-6 * parts.scale**2
         return np.cov(residual.T) + (np.diag(least) if least.ndim else least)
@@ -130,6 +140,7 @@ def surface(
     effect_atoms: int = EFFECT_ATOMS,
     priors: Mapping[str, Parameter] | None = None,
     missing: str = "error",
+    far_values: str = "error",
 ) -> Regression:
     """The surface model of one or several columns `y` on columns `x`, as a PyMC model.
 
@@ -141,8 +152,10 @@ def surface(
     """
     schema, table = read_table(
         data, y, x, group=group, outcome=outcome, censored=censored, exposure=exposure,
-        missing=missing,
+        missing=missing, far_values=far_values,
     )  # fmt: skip
+    linear = (1 + len(schema.features)) * len(schema.responses)
+    check_coefficients(linear, "The linear part", "Use fewer covariates, levels or responses.")
     spec = specify(
         "surface",
         schema,

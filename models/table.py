@@ -1,6 +1,8 @@
 """Read a user's training table into a schema and a clean copy, or say what is wrong with it."""
 
 import math
+import re
+import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,9 +10,12 @@ import numpy as np
 import pandas as pd
 
 from bnpreg.models import column_checks as checks
-from bnpreg.models.columns import NUMERIC_KINDS, Column, listing, read_column
+from bnpreg.models.censoring import censoring_limits
+from bnpreg.models.columns import NUMERIC_KINDS, Column, listing, loosely, read_column
+from bnpreg.models.far_values import refuse_far_values
 from bnpreg.models.frames import Frame
-from bnpreg.models.schema import Covariate, Grouping, Schema, censoring_limits, filled_rows
+from bnpreg.models.limits import check_coefficients
+from bnpreg.models.schema import Covariate, Grouping, Schema, filled_rows
 
 __all__ = ["OUTCOMES", "Covariate", "Grouping", "Schema", "read_table"]
 
@@ -18,6 +23,7 @@ type Names = Hashable | Iterable[Hashable]
 
 OUTCOMES = ("continuous", "binary", "ordinal", *checks.COUNT_OUTCOMES)
 FEWEST_ROWS = 3
+_NEGATION = re.compile(r"\s*(no|n|not|non|none|never|false)\b", re.IGNORECASE)
 
 
 def read_table(
@@ -30,6 +36,7 @@ def read_table(
     censored: tuple[float | None, float | None] | None = None,
     exposure: Hashable | None = None,
     missing: str = "error",
+    far_values: str = "error",
 ) -> tuple[Schema, pd.DataFrame]:
     """Validate a training table, and fix its levels and scaling.
 
@@ -46,7 +53,9 @@ def read_table(
     exposure
         The name of a positive column, for a Poisson or negative binomial outcome.
     missing
-        "error" refuses incomplete rows, and "drop" leaves them out.
+        "error" refuses incomplete rows, and "drop" leaves them out with a warning.
+    far_values
+        "error" refuses a number that stands apart as a code does, and "keep" takes it as it is.
 
     Returns
     -------
@@ -73,8 +82,16 @@ def read_table(
         for name in names:
             column = columns[name] if rows.all() else columns[name].take(rows)
             columns[name] = _settle(role, column, outcome)
+            if (numbers := _numbers(role, columns[name])) is not None:
+                refuse_far_values(f"Column {name!r}", numbers, far_values)
 
     covariates = [columns[name] for name in roles["x"]]
+    widths = {column.name: _describe(column).width for column in covariates}
+    widest = max(widths, key=widths.__getitem__)
+    mend = (
+        f"Use fewer covariates or levels ({widest!r} has {widths[widest]:,}), or pass it as group."
+    )
+    check_coefficients(sum(widths.values()), "x", mend)
     centre, scale = zip(*(pair for c in covariates for pair in _moments(c)), strict=True)
     response = columns[roles["y"][0]]
     schema = Schema(
@@ -161,6 +178,13 @@ def _usable_rows(frame: Frame, columns: Sequence[Column], missing: str) -> np.nd
         raise ValueError(
             f"The table has too few rows: {rows.sum()}. At least {FEWEST_ROWS} are needed."
         )
+    if dropped := filled.sum() - rows.sum():
+        gaps = ((column.name, (column.missing & filled).sum()) for column in columns)
+        warnings.warn(
+            f"Dropped {dropped:,} of {filled.sum():,} rows, with missing values in "
+            f"{', '.join(f'{name!r}: {count:,}' for name, count in gaps if count)}.",
+            stacklevel=4,
+        )
     return rows
 
 
@@ -180,7 +204,26 @@ def _settle(role: str, column: Column, outcome: str) -> Column:
         checks.refuse_constant(column, mends[role])
     if role == "y" and column.is_labels:
         _check_classes(column, outcome)
-    return column
+    return _event_last(column) if role == "y" and outcome == "binary" else column
+
+
+def _event_last(column: Column) -> Column:
+    """Order two labels that the user has not: a negation first, or else alphabetically."""
+    levels = list(column.levels)
+    text = all(isinstance(level, str) for level in levels)
+    if not text or column.values.ordered or levels != sorted(levels):
+        return column
+    return column.with_levels(
+        sorted(levels, key=lambda v: (not _NEGATION.match(str(v)), loosely(v)))
+    )
+
+
+def _numbers(role: str, column: Column) -> np.ndarray | None:
+    """The column's values, where the model takes them as quantities."""
+    if not column.is_labels:
+        return column.values
+    ordinal = role == "y" and column.kind in NUMERIC_KINDS
+    return checks.as_numbers(column).values if ordinal else None
 
 
 def _check_classes(column: Column, outcome: str) -> None:

@@ -10,17 +10,23 @@ from pytensor.compile.builders import SymbolicOp
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
+from bnpreg.models.blocks import block
 from bnpreg.models.coefficients import COMPONENTS, Coefficients, prior_precision, shrinkages
-from bnpreg.models.constants import as_data, evaluate, floats, resolve, shared, units
+from bnpreg.models.constants import as_data, evaluate, floats, is_resolved, resolve, shared, units
+from bnpreg.models.far_values import refuse_far_values
 from bnpreg.models.knot_centres import additive_centres, default_counts, kmeans
 from bnpreg.models.limits import check_coefficients, check_memory
 from bnpreg.models.parameters import Parameter, check_covariance, coordinate, fixed, ours, parameter
+from bnpreg.models.scaling import KnotAxes, knot_axes, levelled
 from bnpreg.models.spline import check_count, inclusion_indicators
 
 
-def design(z: Any, smooth: Any, surface: Any, additive: Any, lengths: Any) -> TensorVariable:
-    """The columns 1, z, r^2 log r for each surface knot, and the same for each additive knot."""
-    bent, squares = z[:, smooth], []
+def design(z: Any, bent: Any, surface: Any, additive: Any, lengths: Any) -> TensorVariable:
+    """The columns 1, z, r^2 log r for each surface knot, and the same for each additive knot.
+
+    `bent` holds the covariates along which the knots lie.
+    """
+    squares = []
     if surface.type.shape[0] != 0:
         rows, knots = bent / lengths, surface / lengths
         squares.append((rows**2).sum(1)[:, None] + (knots**2).sum(1) - 2 * rows @ knots.T)
@@ -96,19 +102,37 @@ def _knots(name: str, bent: np.ndarray, counts: Sequence[int], free: bool, cov: 
     return knots
 
 
-def knot_counts(name: str, shape: tuple[int, ...], surface: Any, additive: Any) -> tuple[int, int]:
+def knot_counts(
+    name: str, shape: tuple[int, int, int], features: int, surface: Any, additive: Any
+) -> tuple[int, int]:
+    """The two counts, for a `shape` of rows, bending covariates and responses, within limits."""
+    rebuilt = is_resolved(f"{name}_counts")  # A saved fit must open where it could not be sampled.
     default = resolve(f"{name}_counts", lambda: default_counts(*shape)).astype(int)
     surface = check_count("surface_knots", default[0] if surface is None else surface, 0)
     additive = check_count("additive_knots", default[1] if additive is None else additive, 0)
     if (surface or additive) and not shape[1]:
         raise ValueError(f"{name} has no numeric covariate to bend; set both knot counts to 0.")
+    columns = 1 + features + surface + additive * shape[1]
+    mend = "Lower surface_knots or additive_knots, or use fewer covariates or responses."
+    check_coefficients(columns * shape[2], name, mend)
+    if not rebuilt:
+        check_memory(3 * columns * shape[0], f"Sampling {name}", mend)
     return surface, additive
 
 
-def _precision(name: str, z: np.ndarray, geometry: Any, component: Any, uses_gram: Any) -> Any:
+def _precision(
+    name: str,
+    z: np.ndarray,
+    bends: Any,
+    axes: KnotAxes,
+    geometry: Any,
+    component: Any,
+    uses_gram: Any,
+) -> Any:
     if uses_gram[1:].any():
-        training = shared(resolve(f"{name}_training_x", lambda: z))
-        return GramPrecision()(training, *geometry, pt.constant(component), pt.constant(uses_gram))
+        z = resolve(f"{name}_training_x", lambda: z)
+        training = shared(z), shared(axes.place(z[:, bends], np))
+        return GramPrecision()(*training, *geometry, pt.constant(component), pt.constant(uses_gram))
     linear = np.column_stack([np.ones(len(z)), z])
     gram = resolve(f"{name}_gram", lambda: linear.T @ linear)
     gram = np.pad(gram, (0, len(component) - len(gram)))
@@ -134,6 +158,7 @@ def _prior_mean(given: Any, level: TensorVariable, shape: tuple[int, int]) -> Te
     return shared(np.zeros(shape) + (given[:, None] if given.ndim == 1 else given))
 
 
+@block
 def thin_plate(
     name: str,
     x: Any,
@@ -156,6 +181,7 @@ def thin_plate(
     scale: float | None = None,
     labels: Sequence[str] | None = None,
     dims: str | None = None,
+    far_values: str = "error",
 ) -> TensorVariable:
     """A linear, a thin-plate surface and an additive function of the columns of `x`, summed.
 
@@ -174,24 +200,24 @@ def thin_plate(
     mean, sd = resolve(f"{name}_scaling", lambda: (values.mean(0), values.std(0)))
     if constant := np.flatnonzero(sd <= 1e-14 * np.abs(mean)).tolist():
         raise ValueError(f"Columns {constant} of x are constant; remove them from {name}.")
+    refuse_far_values("x", values, far_values)
     standard, p = (values - mean) / sd, len(mean)
     bends = np.arange(p) if smooth is None else np.asarray(smooth, dtype="int64")
     labels = list(labels or map(str, range(p)))
     level, covariance = _prior_units(variance, centre, scale)
     responses = len(evaluate(level))
-    counts = knot_counts(name, (len(values), len(bends), responses), surface_knots, additive_knots)
+    extent = len(values), len(bends), responses
+    counts = knot_counts(name, extent, p, surface_knots, additive_knots)
 
     sizes = p + 1, counts[0], counts[1] * len(bends)
     shape = sum(sizes), responses
-    mend = "Lower surface_knots or additive_knots, or use fewer covariates or responses."
-    check_coefficients(shape[0] * shape[1], name, mend)
-    check_memory(3 * shape[0] * len(values), f"Sampling {name}", mend)
 
     axis = coordinate(f"{name}_axis", [labels[j] for j in bends])
-    knots = _knots(name, standard[:, bends], counts, free_knots, knot_covariance)
+    axes = knot_axes(name, standard[:, bends])
+    knots = _knots(name, axes.place(standard[:, bends], np), counts, free_knots, knot_covariance)
     if isinstance(scales, str) and scales == "learn" and not counts[0]:
         scales = "sd"
-    geometry = pt.constant(bends), *knots, _lengths(name, scales, lengths, sd[bends], axis)
+    geometry = *knots, _lengths(name, scales, lengths, sd[bends] * axes.unit, axis)
     knot_names = [f"surface {k}" for k in range(counts[0])]
     knot_names += [f"additive {labels[j]} {k}" for j in bends for k in range(counts[1])]
     knot = coordinate(f"{name}_knot", knot_names)
@@ -208,11 +234,11 @@ def thin_plate(
         f"{name}_coefficients",
         _prior_mean(prior_mean, level, shape),
         covariance,
-        _precision(name, standard, geometry, component, uses_gram),
+        _precision(name, standard, bends, axes, geometry, component, uses_gram),
         pt.constant(component),
         *shrinkages(name, given, sizes, uses_gram, len(values), response),
         dims=(basis, response),
     )
     ndim = 2 if variance is not None and floats(variance).ndim == 2 else 1
-    z = (x - shared(mean)) / shared(sd)
-    return ThinPlate(ndim=ndim)(z, *geometry, included, ours(coefficients))
+    z = (levelled(name, x, values) - shared(mean)) / shared(sd)
+    return ThinPlate(ndim=ndim)(z, axes.place(z[:, bends]), *geometry, included, ours(coefficients))

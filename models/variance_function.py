@@ -9,10 +9,12 @@ from pytensor.compile.builders import SymbolicOp
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
+from bnpreg.models.blocks import block
 from bnpreg.models.constants import as_data, evaluate, is_random, resolve, shared
 from bnpreg.models.parameters import Parameter, coordinate, ours, parameter
 
 ORDER = 6
+LIMIT = 12.0  # of the log variance's size. On tied outcomes it would otherwise fall without end.
 SQUASH = 1.5  # makes u / sqrt(u^2 + SQUASH) nearly uniform on (-1, 1) for a standard normal u
 # Column m holds the power coefficients of the Legendre polynomial of order m + 1, damped by
 # its order. Each has mean zero under a uniform argument, which centres the log variance.
@@ -42,7 +44,9 @@ def basis(u: np.ndarray) -> np.ndarray:
 class LogVariance(SymbolicOp):
     """A sum over the columns of u of a centred polynomial in the squashed column."""
 
+    __props__ = ("limit",)
     inline = True
+    limit: float
 
     def build_inner_graph(self, *inputs: Any) -> list[Variable]:
         u, means, coefficients = inputs
@@ -50,7 +54,7 @@ class LogVariance(SymbolicOp):
         total = powers[:, ORDER]
         for power in reversed(range(ORDER)):
             total = total * z + powers[:, power]
-        return [total.sum(1) - (means * coefficients).sum()]
+        return [pt.clip(total.sum(1) - (means * coefficients).sum(), -self.limit, self.limit)]
 
 
 def _robust_scaling(x: np.ndarray) -> np.ndarray:
@@ -58,6 +62,7 @@ def _robust_scaling(x: np.ndarray) -> np.ndarray:
     return np.array([middle, np.maximum((high - low) / 1.349, x.std(0) / 4)])
 
 
+@block
 def variance_function(name: str, u: Any, *, sd: Parameter = None) -> TensorVariable:
     """A log variance for the `log_variance` argument of `normal` and `dp_normal`.
 
@@ -76,4 +81,5 @@ def variance_function(name: str, u: Any, *, sd: Parameter = None) -> TensorVaria
     sd = parameter(f"{name}_sd", sd, lambda: pm.LogNormal.dist(np.log(0.3), 0.6))
     dims = coordinate(f"{name}_input", len(means)), coordinate(f"{name}_order", ORDER)
     coefficients = ours(pm.Normal(f"{name}_coefficients", 0, sd, dims=dims))
-    return LogVariance()(u, shared(means), coefficients)
+    limit = float(resolve(f"{name}_limit", lambda: LIMIT))
+    return LogVariance(limit=limit)(u, shared(means), coefficients)

@@ -15,7 +15,7 @@ from scipy import stats
 
 import bnpreg as bnp
 from bnpreg import held_out
-from bnpreg.folds import assign_folds
+from bnpreg.folds import assign_folds, groups_by
 
 pytestmark = pytest.mark.filterwarnings("ignore::bnpreg.ConvergenceWarning")
 QUICK = {"folds": 2, "draws": 40, "tune": 40, "cores": 1, "random_seed": 0, "progressbar": False}
@@ -26,22 +26,33 @@ def two_folds():
     return bnp.cross_validate(index_fit()[0], **QUICK)
 
 
+def dealt(table, folds, by=None, shuffle=None, seed=0, data=None):
+    groups = by and groups_by(by, data, table.index)
+    return assign_folds(table.index, folds, by, groups, shuffle, np.random.default_rng(seed))
+
+
 def test_rows_and_groups_are_dealt_in_turn():
     table = pupils(40)
-    assert list(assign_folds(table.index, 3, None, table, None)) == list(np.arange(40) % 3)
-    first, again = (
-        assign_folds(table.index, 4, None, table, np.random.default_rng(0)) for _ in "12"
-    )
-    assert list(first) == list(again) != list(np.arange(40) % 4)
+    assert list(dealt(table, 3, shuffle=False)) == list(np.arange(40) % 3)
+    first, again, other = (dealt(table, 4, shuffle=True, seed=seed) for seed in (0, 0, 1))
+    assert list(np.arange(40) % 4) != list(first) == list(again) != list(other)
     assert list(first.value_counts()) == [10] * 4
 
     kept = table.iloc[:3:-1]  # as when the model has dropped incomplete rows
-    fold = pd.Series(assign_folds(kept.index, 3, "school", table, None), kept.index)
+    fold = pd.Series(dealt(kept, 3, "school", data=table), kept.index)
     assert (fold.groupby(kept["school"]).nunique() == 1).all()
     assert fold.nunique() == 3
-    assert list(assign_folds(kept.index, table["school"], None, table, None)) == list(
-        kept["school"]
-    )
+    assert list(dealt(kept, table["school"])) == list(kept["school"])
+
+
+@pytest.mark.parametrize("period", [2, 4, 5, 10, 12, 20])
+def test_default_folds_are_balanced_fixed_and_follow_no_period(period):
+    table = pupils(20 * period)
+    fold, (year, firm) = dealt(table, 5).codes, np.divmod(np.arange(len(table)), period)
+    assert list(fold) == list(dealt(table, 5, seed=1))
+    assert (np.sort(fold.reshape(-1, 5)) == np.arange(5)).all()
+    assert pd.Series(fold).groupby(firm).nunique().min() >= 4
+    assert period < 4 or pd.Series(fold).groupby(year).nunique().min() > 1
 
 
 @pytest.mark.parametrize(

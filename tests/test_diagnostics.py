@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from fits import index_fit, index_model, pupils, surface_fit
+from pymc.stats.convergence import run_convergence_checks
 
 import bnpreg as bnp
 from bnpreg.diagnostics import ConvergenceWarning
@@ -35,7 +36,7 @@ def test_a_healthy_run_is_quiet_and_agrees_with_arviz():
         warnings.simplefilter("error")
         table = bnp.diagnose(model, idata)
     assert kinds(table) == {
-        "omega", "group_effect (centred)", "y_variance", "fitted", "log_likelihood"
+        "omega", "group_effect (centred)", "group_sd", "y_variance", "fitted", "log_likelihood"
     }  # fmt: skip
     omega = table.loc[["omega[a]", "omega[b]"]]
     np.testing.assert_allclose(omega["r_hat"], az.rhat(idata, var_names="omega")["omega"])
@@ -58,6 +59,52 @@ def test_a_variable_that_never_moves_warns():
     idata["posterior"]["y_variance"].values[:] = 9
     with pytest.warns(ConvergenceWarning, match="1 of .*y_variance"):
         bnp.diagnose(model, idata)
+
+
+def shifted(posterior):
+    posterior["link_polynomial"].values[0, :, 0] += 20
+
+
+def drifting(posterior):
+    posterior["y_variance"].values[:] = np.repeat(posterior["y_variance"].values[:, ::20], 20, 1)
+
+
+def frozen(posterior):
+    posterior["y_variance"].values[:] = 9
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [
+        (shifted, "several modes"),
+        (drifting, r"slowly.*draws=\d+"),
+        (frozen, "y_variance never moved"),
+    ],
+)
+def test_the_advice_fits_the_cause(change, advice):
+    model, idata = index_fit()
+    change((idata := idata.copy(deep=True))["posterior"])
+    with pytest.warns(ConvergenceWarning, match=advice):
+        bnp.diagnose(model, idata)
+    with pytest.warns(ConvergenceWarning, match="too short"):
+        bnp.diagnose(model, idata.isel(draw=slice(50)))
+
+
+def test_too_few_atoms_are_named_and_all_of_dp_summary_is_covered(interpreted):
+    model = bnp.single_index(pupils(), "y", ["a", "b"], group="school", knots=5, effect_atoms=2)
+    idata = sample(model, 200)
+    with pytest.warns(ConvergenceWarning, match="DP of group has too few atoms"):
+        table = bnp.diagnose(model, idata)
+    prefixes = {"noise": "y", "school effects": "group"}
+    shown = {f"{prefixes[dp]}_{name}" for dp, name in bnp.dp_summary(model, idata, draws=4).index}
+    assert shown - {"group_clusters"} <= set(table.index.str.replace(" ", "_"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_pymc_raises_no_alarm_on_a_healthy_fit(seed):
+    model = bnp.single_index(pupils(300, seed), "y", ["a", "b"], group="school")
+    idata = pm.sample(model=model, chains=2, cores=1, random_seed=seed, quiet=True)
+    assert [w.message for w in run_convergence_checks(idata, model) if "rhat" in w.message] == []
 
 
 def test_one_chain_is_compared_half_against_half():
@@ -98,7 +145,8 @@ def test_every_outcome(outcome, interpreted):
     model = index_model(rows, outcome=outcome, censored=censored)
     idata = sample(model)
     table = short(model, idata)
-    assert kinds(table) == {"omega", "group_effect (centred)", "fitted", "log_likelihood", *own}
+    shared = {"omega", "group_effect (centred)", "group_sd", "fitted", "log_likelihood"}
+    assert kinds(table) == shared | own
     assert np.isfinite(table).all(axis=None)
     pm.compute_log_likelihood(idata, model=model, progressbar=False)
     total = idata["log_likelihood"]["y"].sum("row").mean()
@@ -115,7 +163,9 @@ def test_a_hand_written_model_has_its_own_variables_and_no_sign(interpreted):
     idata = sample(model)
     table = short(model, idata)
     assert kinds(table) == {
-        "w", "school_effect (centred)", "own", "fitted score", "log_likelihood score"
+        "w", "school_effect (centred)", "own", "fitted score", "log_likelihood score",
+        "school_concentration", "school_base_sd", "school_sd", "school clusters",
+        "score_concentration", "score_shape", "score_rate", "score clusters",
     }  # fmt: skip
     idata["posterior"]["w"].values[0] *= -1
     assert short(model, idata).loc["w[a]", "r_hat"] == pytest.approx(table.loc["w[a]", "r_hat"])

@@ -1,8 +1,10 @@
 """Every step leaves the joint distribution of parameters and data unchanged."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import geweke
+import numpy as np
 import pymc as pm
 import pytest
 from pymc.step_methods.compound import flatten_steps
@@ -12,13 +14,14 @@ import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
 from bnpreg.custom_steps.general import MirrorMetropolis
 from bnpreg.custom_steps.inverse_wishart import InverseWishartProposal
-from bnpreg.custom_steps.updaters import careful_effects, effects, surface_hamiltonian
+from bnpreg.custom_steps.updaters import careful_effects, effects, link, surface_hamiltonian
 from bnpreg.custom_steps.updaters.covariance import Covariance
 from bnpreg.custom_steps.updaters.direction import Direction
 from bnpreg.custom_steps.updaters.effects import DPEffects
 from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
 from bnpreg.custom_steps.updaters.link import Link
 from bnpreg.custom_steps.updaters.nested_effects import Nested
+from bnpreg.custom_steps.updaters.pymc_likelihoods import Poisson
 from bnpreg.custom_steps.updaters.single_knots import SingleKnots
 from bnpreg.custom_steps.updaters.stand_in import StandIn
 from bnpreg.custom_steps.updaters.surface_moves import SurfaceMoves
@@ -30,7 +33,18 @@ BOTH = ["school", "town"]
 COMPONENTS = ["linear", "surface", "additive"]
 REPEATED = table(40).assign(**table(5)[["a", "b", "c"]].iloc[[*range(5)] * 8].to_dict("list"))
 NESTED = table(24, 6).assign(town=lambda rows: rows["school"].isin(["s0", "s1"]))
+LONG = table(24).assign(c=lambda rows: rows["c"] ** 5)
 FAST = {
+    "index-long-tail": lambda: bent(degree=2),
+    "index-long-tail-percentiles-binary": lambda: bent(placement="percentiles", outcome="binary"),
+    "index-limited-variance": lambda: with_constants(
+        index(heteroscedastic=True), log_variance_limit=0.3
+    ),
+    "index-poisson-ceiling": lambda: with_constants(index(outcome="poisson"), y_ceiling=0.6),
+    "index-negative-binomial-ceiling": lambda: with_constants(
+        index(outcome="negative_binomial", group="school"), y_ceiling=0.6
+    ),
+    "surface-long-tail": lambda: surface(data=LONG, gram_prior=["surface"], scales="sd"),
     "index": lambda: index(knots=12),
     "index-dp-groups": lambda: index(noise="dp", group="school", priors={"y_floor": 0.2}),
     "index-quadratic-skew-hetero": lambda: index(degree=2, noise="dp_skew", heteroscedastic=True),
@@ -62,6 +76,16 @@ FAST = {
     ),
     "surface-poisson": lambda: surface(outcome="poisson", group="school", effects="normal"),
 }
+
+
+def with_constants(model, **constants):
+    """The defaults put the bend and the bounds where tame priors would seldom reach them."""
+    constants = model.spec.constants | {name: np.array(value) for name, value in constants.items()}
+    return replace(model.spec, constants=constants).build(model.table)
+
+
+def bent(**options):
+    return with_constants(index(**options), link_bend=0.4)
 
 
 def default_steps(model, sweeps=2):
@@ -239,6 +263,18 @@ def uncorrected_stand_in(monkeypatch):
     return index(outcome="poisson")
 
 
+def ignored_bend(monkeypatch):
+    monkeypatch.setattr(link, "NEVER", 0.0)
+    return bent(degree=2)
+
+
+def ignored_ceiling(monkeypatch):
+    _wrap(
+        monkeypatch, Poisson, "family", lambda right, self: (self.ceiling.fill(30), right(self))[1]
+    )
+    return FAST["index-poisson-ceiling"]()
+
+
 def sorted_sticks(monkeypatch):
     monkeypatch.setattr(DPEffects, "tidy", lambda self: self.mixture.sticks.sort())
     return index(group="school")
@@ -271,6 +307,8 @@ def spares_from_a_wider_prior(monkeypatch):
         stale_data,
         miscounted_rows,
         uncorrected_stand_in,
+        ignored_bend,
+        ignored_ceiling,
         sorted_sticks,
         collapsed_on_doubled_weights,
         spares_from_a_wider_prior,

@@ -19,8 +19,10 @@ from bnpreg.custom_steps.kernels import (
     spline,
 )
 from bnpreg.custom_steps.kernels.random import new_state
+from bnpreg.custom_steps.kernels.spline_hamiltonian import transpose
 from bnpreg.custom_steps.values import fixed
 from bnpreg.models.pilot import index_metric, whitener
+from bnpreg.models.spline import MARGIN
 
 
 @pytest.fixture
@@ -28,24 +30,35 @@ def rng():
     return np.random.default_rng(0)
 
 
-def basis(u, knots, degree):
+BENDS = [np.inf, 0.6]
+
+
+def basis(u, knots, degree, bend=np.inf):
     """Past the margin, the tangent comes from a complex step."""
-    inside = u.clip(knots[0] - spline.MARGIN, knots[-1] + spline.MARGIN)
+    w, knots = (
+        np.where(abs(v) > bend, np.sign(v) * bend * (1 + np.log(abs(v) / min(bend, 9))), v)
+        for v in (u, knots)
+    )
+    inside = w.clip(knots[0] - MARGIN, knots[-1] + MARGIN)
     z = (inside + 1e-30j)[:, None]
     X = np.hstack([z ** np.arange(degree + 1), np.sign(z.real - knots) * (z - knots) ** degree])
-    return X.real + X.imag * 1e30 * (u - inside)[:, None]
+    X = X.real + X.imag * 1e30 * (w - inside)[:, None]
+    X[:, 1] = u
+    return X
 
 
 def dense_value(curve, u, knots=None):
-    X = basis(u, curve.knots if knots is None else knots, len(curve.polynomial) - 1)
+    X = basis(u, curve.knots if knots is None else knots, len(curve.polynomial) - 1, curve.bend)
     return X @ np.concatenate([curve.polynomial, curve.included * curve.coefficients])
 
 
-def some_spline(rng, degree, rows=60, count=7):
+def some_spline(rng, degree, rows=60, count=7, bend=np.inf):
     knots, u = np.sort(rng.normal(size=count)), 1.5 * rng.normal(size=rows)
     piece = np.searchsorted(knots, u).astype(np.uint32)
     included, polynomial = rng.integers(2, size=count), rng.normal(size=degree + 1)
-    curve = spline.Spline(knots, included, rng.normal(size=count), polynomial, u, piece, 0 * u)
+    curve = spline.Spline(
+        knots, included, rng.normal(size=count), polynomial, u, piece, 0 * u, bend, MARGIN
+    )
     curve.value[:] = dense_value(curve, u)
     return curve
 
@@ -72,8 +85,9 @@ def test_locate_stays_in_bounds_when_the_knots_are_not_finite(knots):
 
 
 @pytest.mark.parametrize("degree", [1, 2, 3])
-def test_evaluate(rng, degree):
-    curve, slope = some_spline(rng, degree), np.empty(60)
+@pytest.mark.parametrize("bend", BENDS)
+def test_evaluate(rng, degree, bend):
+    curve, slope = some_spline(rng, degree, bend=bend), np.empty(60)
     curve.value.fill(0)
     spline.evaluate(curve, spline.pieces(curve), slope)
     np.testing.assert_allclose(curve.value, dense_value(curve, curve.u), atol=1e-11)
@@ -83,12 +97,27 @@ def test_evaluate(rng, degree):
 
 @pytest.mark.parametrize("degree", [1, 2, 3])
 @pytest.mark.parametrize("chosen", [[], [0, 3, 6], list(range(7))])
-def test_gram(rng, degree, chosen):
-    curve, residual, weight = some_spline(rng, degree), rng.normal(size=60), rng.gamma(2, size=60)
+@pytest.mark.parametrize("bend", BENDS)
+def test_gram(rng, degree, chosen, bend):
+    curve = some_spline(rng, degree, bend=bend)
+    residual, weight = rng.normal(size=60), rng.gamma(2, size=60)
     columns = [*range(degree + 1), *(degree + 1 + k for k in chosen)]
-    X = np.column_stack([basis(curve.u, curve.knots, degree)[:, columns], residual + curve.value])
+    X = np.column_stack(
+        [basis(curve.u, curve.knots, degree, bend)[:, columns], residual + curve.value]
+    )
     found = spline.gram(curve, np.array(chosen, np.int64), residual, weight)
     np.testing.assert_allclose(found[:, :-1], (X.T * weight) @ X[:, :-1], atol=1e-8)
+    out = np.empty(len(columns))
+    transpose(curve, np.array(chosen, np.int64), residual, out)
+    np.testing.assert_allclose(out, residual @ X[:, :-1], atol=1e-9)
+
+
+def test_a_precision_that_cannot_be_factored_changes_nothing(rng):
+    curve, residual = some_spline(rng, 2), rng.normal(size=60)
+    prior = spline.SplinePrior(np.zeros(3), np.ones(3), fixed(0.6), np.full(7, 0.5))
+    before = [array.copy() for array in (*curve[:7], residual)]
+    spline.update_spline(new_state(rng), curve, prior, residual, -np.ones(60), 7, True, False)
+    np.testing.assert_equal([*curve[:7], residual], before)
 
 
 @pytest.mark.parametrize("backward", [False, True])
@@ -135,7 +164,9 @@ def test_the_direction_conserves_energy_in_short_steps(rng, heteroscedastic):
     curve.coefficients[:] *= 0.02
     curve.polynomial[2:] *= 0.02
     weight, residual = rng.gamma(4, 0.25, size=60), rng.normal(size=60)
-    varying = direction.Varying(0.3 * rng.normal(size=7), 1.5, 0.8, rng.normal(size=60), weight)
+    varying = direction.Varying(
+        0.3 * rng.normal(size=7), 1.5, 0.4, 0.8, rng.normal(size=60), weight
+    )
     direction.place(index, curve, None, index.omega, np.empty(60))
     y, start = residual + curve.value, index.omega.copy()
     for _ in range(20):

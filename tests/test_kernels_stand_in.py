@@ -30,10 +30,13 @@ FAMILIES = {
     ),
     "exact": (families.Intervals(Y, Y, 2 * ONES, False), lambda m: stats.norm(m, 0.5).logpdf(Y)),
     "binomial": (
-        families.Logits(Y, 4 * ONES, ONES),
+        families.Logits(Y, 4 * ONES, ONES, np.inf * ONES),
         lambda mean: stats.binom(4, special.expit(mean - 1)).logpmf(Y),
     ),
-    "poisson": (families.Rates(Y), lambda mean: stats.poisson(np.exp(mean)).logpmf(Y)),
+    "poisson": (
+        families.Rates(Y, np.inf * ONES),
+        lambda mean: stats.poisson(np.exp(mean)).logpmf(Y),
+    ),
 }
 each_family = pytest.mark.parametrize("rows, dense", FAMILIES.values(), ids=FAMILIES)
 
@@ -112,7 +115,7 @@ def test_a_groups_curve_follows_its_likelihood(rng, rows, dense):
 
 def test_a_curve_has_its_wall_though_tuning_saw_the_group_far_from_it():
     codes, effects = np.arange(ROWS) // 20, np.array([-9.0, 0, 0])
-    rows = families.Rates(Y * (codes > 0))
+    rows = families.Rates(Y * (codes > 0), np.inf * ONES)
     fit = fitted(rows, effects[codes], effects[codes])
     groups = Groups(codes.astype(np.uint32), fit.residual, fit.weight, effects, np.ones((3, 3)))
     curves = Curves(np.ones(3), np.zeros((3, group_curves.NODES + 1, 4)), np.ones(3))

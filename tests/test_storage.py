@@ -4,7 +4,7 @@ import datetime
 import json
 import subprocess
 import sys
-from pathlib import Path
+from contextlib import contextmanager
 
 import arviz as az
 import h5netcdf
@@ -16,9 +16,10 @@ import xarray as xr
 from fits import index_fit, index_model, pupils, sample, surface_fit
 
 import bnpreg as bnp
+from bnpreg import files
 from bnpreg.labels import decode_index, encode_index
+from bnpreg.models import limits
 
-FORMAT_1 = Path(__file__).parent / "data" / "format_1.nc"
 DAYS = pd.date_range("2020-03-28", periods=3, tz="Europe/Oslo", name="day")
 
 
@@ -26,6 +27,14 @@ DAYS = pd.date_range("2020-03-28", periods=3, tz="Europe/Oslo", name="day")
 def path(tmp_path):
     bnp.save(tmp_path / "fit.nc", *surface_fit())
     return tmp_path / "fit.nc"
+
+
+@contextmanager
+def edited(path):
+    """The file, which afterwards has the checksum of its new content."""
+    with h5netcdf.File(path, "r+") as file:
+        yield file
+    files.write(path, memoryview(path.read_bytes()))
 
 
 def test_everything_comes_back(path):
@@ -61,6 +70,8 @@ bnpreg.save("fit.nc", model, idata.isel(draw=[0]))
     predicted = xr.load_dataset(tmp_path / "predicted.nc")
     xr.testing.assert_equal(predicted, bnp.predict(model, idata, new, random_seed=0))
     assert (tmp_path / "fit.nc").read_bytes() == before
+    if sys.platform == "linux":
+        assert {file.name for file in tmp_path.iterdir()} == {"fit.nc", "predicted.nc"}
 
 
 @pytest.mark.parametrize("labels", [[30, 10, 20], [True, False, True], [1, "1st", "é/ü"]])
@@ -100,9 +111,10 @@ def test_any_index_comes_back(index):
 
 
 def test_constants_are_read_and_not_recomputed(path):
-    with h5netcdf.File(path, "r+") as file:
-        file["bnpreg/constants"][0] = 123.0
-    assert bnp.load(path)[0].spec.constants["units"][0, 0] == 123
+    with edited(path) as file:
+        file["bnpreg/constants"][-1] = 123.0
+    *_, last = bnp.load(path)[0].spec.constants.values()
+    assert last.flat[-1] == 123
 
 
 def test_a_failed_write_leaves_the_earlier_file_alone(path):
@@ -123,9 +135,9 @@ def test_a_truncated_file_is_refused(path, share):
 
 
 def test_foreign_and_newer_files_are_refused(path):
-    with h5netcdf.File(path, "r+") as file:
-        file["bnpreg"].attrs["format_version"] = 2
-    with pytest.raises(ValueError, match=r"newer format 2.*Upgrade"):
+    with edited(path) as file:
+        file["bnpreg"].attrs["format_version"] = 3
+    with pytest.raises(ValueError, match=r"newer format 3.*Upgrade"):
         bnp.load(path)
     surface_fit()[1].to_netcdf(path)
     with pytest.raises(ValueError, match=r"not written by bnpreg\.save"):
@@ -133,7 +145,7 @@ def test_foreign_and_newer_files_are_refused(path):
 
 
 def test_a_prior_family_must_be_a_distribution(path):
-    with h5netcdf.File(path, "r+") as file:
+    with edited(path) as file:
         attrs = file["bnpreg"].attrs
         attrs["spec"] = attrs["spec"].replace("LogNormal", "sample")
     with pytest.raises(ValueError, match=r"damaged.*sample"):
@@ -150,7 +162,7 @@ def test_other_models_and_other_traces_are_refused(tmp_path):
         (penalised, idata, r"gained \['penalty'\]"),
         (moved, idata, r"\['x'\] differ .* pm.set_data"),
         (index_model(pupils(seed=1)), idata, "sampled on other data"),
-        (index_model(pupils(), priors={"group_sd": 1}), idata, r"\['group_sd'\], which the model"),
+        (index_model(pupils(), priors={"group_sd": 1}), idata, "other columns, options or priors"),
         (model, surface_fit()[1], "trace lacks"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -160,15 +172,38 @@ def test_other_models_and_other_traces_are_refused(tmp_path):
     assert not path.exists()
 
 
-def test_a_file_of_format_1_still_predicts_what_it_did():
-    model, idata = bnp.load(FORMAT_1)
-    predictions = bnp.predict(model, idata, model.table)
-    for name in ("expected", "log_density"):
-        xr.testing.assert_allclose(predictions[name], idata["predictions"][name], rtol=1e-9)
+@pytest.mark.parametrize("share", [0.001, 0.3, 0.6, 0.95])
+def test_one_changed_bit_is_refused(path, share):
+    content = bytearray(path.read_bytes())
+    content[int(share * len(content))] ^= 4
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        bnp.load(path)
 
 
-if __name__ == "__main__":  # writes FORMAT_1, which must stay as it is once a release has read it
-    model = index_model(pupils(20))
-    idata = sample(model, 5)
-    idata["predictions"] = bnp.predict(model, idata, model.table, random_seed=0)
-    bnp.save(FORMAT_1, model, idata)
+def test_a_full_disk_raises_and_harms_nothing(path):
+    resource, before = pytest.importorskip("resource"), path.read_bytes()
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, usual[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            bnp.save(path, *surface_fit())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_system_without_unnamed_files_saves_too(path, monkeypatch):
+    monkeypatch.delattr("os.O_TMPFILE", raising=False)
+    bnp.save(path, *surface_fit())
+    xr.testing.assert_identical(bnp.load(path)[1], surface_fit()[1])
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_fit_opens_where_it_could_not_be_sampled(path, monkeypatch):
+    monkeypatch.setattr(limits, "available_bytes", lambda: 100)
+    model, idata = bnp.load(path)
+    bnp.save(path, model, idata)
+    with pytest.raises(MemoryError):
+        model.spec.refit(model.table)

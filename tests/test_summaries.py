@@ -18,8 +18,8 @@ from bnpreg import (
     variable_importance,
 )
 from bnpreg.clusters import allocations
-from bnpreg.evaluation import posterior_of
 from bnpreg.models.dirichlet import log_weights
+from bnpreg.provenance import posterior_of
 
 X = ["up", "kind", "idle", "flag", "down"]
 SLOPES = {"up": 0.02, "idle": 0.0, "down": -3.0}

@@ -6,11 +6,12 @@ import numpy as np
 import xarray as xr
 
 from bnpreg.dependence import chosen_covariates, partial_dependence, variable_importance
-from bnpreg.evaluation import builder_model, posterior_of
+from bnpreg.evaluation import builder_model
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.regression import Regression
 from bnpreg.plots.canvas import GREY, Axes, band, forest, label, name_ticks, panels, whiskers
 from bnpreg.plots.reading import outcome_label, position, require
+from bnpreg.provenance import posterior_of
 
 
 def plot_weights(

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bnpreg.clusters import effect_names
-from bnpreg.evaluation import builder_model, posterior_of
+from bnpreg.evaluation import builder_model, effect_names
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.limits import check_memory
 from bnpreg.models.regression import LOG_LINK, Regression
 from bnpreg.models.schema import Grouping
 from bnpreg.plots.canvas import GREY, Axes, label, name_ticks, single, whiskers
 from bnpreg.plots.reading import position
+from bnpreg.provenance import posterior_of
 
 
 def _grouping(model: Regression, group: Any, response: Any, caller: str) -> tuple[Grouping, str]:

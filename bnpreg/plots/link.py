@@ -9,22 +9,15 @@ import xarray as xr
 from pytensor.graph.replace import graph_replace
 
 from bnpreg.custom_steps.graph import Graph
-from bnpreg.evaluation import (
-    Evaluator,
-    arrays_of,
-    builder_model,
-    compiled,
-    posterior_of,
-    quantity,
-    row_data,
-)
+from bnpreg.evaluation import Evaluator, arrays_of, builder_model, compiled, quantity, row_data
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.constants import shared
 from bnpreg.models.effects import Effects
-from bnpreg.models.regression import Regression
-from bnpreg.models.spline import Index, Spline
+from bnpreg.models.regression import Regression, row_values
+from bnpreg.models.spline import Spline
 from bnpreg.plots.canvas import ACCENT, INK, Axes, band, dots, label, legend, single, whiskers
-from bnpreg.plots.reading import data_of, outcome_label, require, some_rows
+from bnpreg.plots.reading import outcome_label, require, some_rows
+from bnpreg.provenance import posterior_of
 
 POINTS, BINS = 200, 20
 INDEX = "index x′ω, standardised"
@@ -48,7 +41,7 @@ class LinkEvaluator(Evaluator):
     def __init__(self, model: Regression) -> None:
         nodes, self.grid = Graph(model).nodes, shared(np.zeros(2))
         [spline] = [node for node in nodes if isinstance(node.op, Spline)]
-        [index] = [n for n in nodes if isinstance(n.op, Index) and n.inputs[0] is model["x"]]
+        index = spline.inputs[0].owner
         effects = [node.outputs[0] for node in nodes if type(node.op) is Effects]
         u, sign = index.outputs[0], pt.sign(model["omega"] @ index.inputs[1])
 
@@ -70,7 +63,7 @@ def _link(
 ) -> Link:
     evaluator = cast(LinkEvaluator, compiled(model, ("link",), lambda: LinkEvaluator(model)))
     evaluator.grid.set_value(np.zeros(2) if grid is None else grid)
-    return Link(*evaluator(data_of(model, table), arrays_of(posterior)))
+    return Link(*evaluator(row_values(model.spec.schema, table), arrays_of(posterior)))
 
 
 def plot_link(
@@ -90,6 +83,7 @@ def plot_link(
     posterior, table = posterior_of(model, idata, draws), some_rows(model)
     rows = _link(model, posterior, table)
     u, y = rows.u.mean((0, 1)), schema.response(table) / np.exp(schema.log_exposure(table))
+    y = schema.class_values[y.astype(int)] if schema.levels else y
     grid = np.linspace(u.min(), u.max(), POINTS)
     summary = interval(_link(model, posterior, table, grid).curve, prob)
 

@@ -9,13 +9,14 @@ import xarray as xr
 
 from bnpreg.clusters import allocations
 from bnpreg.custom_steps.graph import parameters, source
-from bnpreg.evaluation import Evaluator, arrays_of, builder_model, compiled, posterior_of, row_data
+from bnpreg.evaluation import Evaluator, arrays_of, builder_model, compiled, row_data
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.outcomes import Latent
-from bnpreg.models.regression import LOG_LINK, Regression
+from bnpreg.models.regression import LOG_LINK, Regression, row_values
 from bnpreg.plots.canvas import ACCENT, INK, Axes, band, label, legend, single, whiskers
-from bnpreg.plots.reading import data_of, position, some_rows
+from bnpreg.plots.reading import position, some_rows
+from bnpreg.provenance import posterior_of
 
 POINTS, WHISKERS = 201, 300
 
@@ -46,7 +47,9 @@ def _noise(model: Regression, posterior: xr.Dataset, table: pd.DataFrame, respon
             f"The mean of this {schema.outcome} outcome fixes its noise, so there is none to plot."
         )
     evaluator = compiled(model, ("noise",), lambda: _evaluator(model))
-    mean, stretch, locations, sds, sticks = evaluator(data_of(model, table), arrays_of(posterior))
+    mean, stretch, locations, sds, sticks = evaluator(
+        row_values(model.spec.schema, table), arrays_of(posterior)
+    )
     return Noise(
         mean[..., response], stretch, locations[:, :, response], sds[:, :, response], sticks
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bnpreg.evaluation import builder_model
-from bnpreg.models.regression import Regression, group_name
+from bnpreg.models.regression import Regression
 
 MOST_ROWS = 2_000
 
@@ -31,20 +31,13 @@ def outcome_label(model: Regression, response: int = 0) -> str:
     """What the expected outcome is."""
     schema = model.spec.schema
     name = schema.responses[response]
-    if len(schema.levels) == 2:
-        return f"P({name} = {schema.levels[1]})"
-    return f"{name} (class, from 0)" if schema.levels else name
+    if not schema.levels or schema.numbered:
+        return name
+    return (
+        f"P({name} = {schema.levels[1]})" if len(schema.levels) == 2 else f"{name} (class, from 0)"
+    )
 
 
 def some_rows(model: Regression, most: int = MOST_ROWS) -> pd.DataFrame:
     """The training table, or the same random rows of it each time."""
     return model.table.iloc[np.sort(np.random.default_rng(0).permutation(len(model.table))[:most])]
-
-
-def data_of(model: Regression, table: pd.DataFrame) -> dict[str, np.ndarray]:
-    """An `Evaluator`'s data for some training rows."""
-    schema = model.spec.schema
-    data = {"x": schema.design(table)}
-    for j, grouping in enumerate(schema.groups):
-        data[f"{group_name(j)}_code"] = schema.codes(table, grouping.name)[0]
-    return data

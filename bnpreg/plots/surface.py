@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bnpreg.clusters import effect_names
 from bnpreg.dependence import chosen_covariates, expected, values_of
-from bnpreg.evaluation import builder_model, posterior_of
+from bnpreg.evaluation import builder_model, effect_names
 from bnpreg.models.regression import Regression
+from bnpreg.models.scaling import KnotAxes
 from bnpreg.models.schema import Covariate
 from bnpreg.plots.canvas import ACCENT, INK, PLAIN, Axes, dots, label, legend, panels, single
 from bnpreg.plots.reading import outcome_label, position, require, some_rows
+from bnpreg.provenance import posterior_of
 
 BINS = 40
 
@@ -86,7 +87,8 @@ def _knots(model: Regression, idata: xr.DataTree, part: str) -> dict[str, np.nda
         kept = posterior["mean_included"].values[..., own] == 1
         kept = kept.reshape(*kept.shape[:2], len(centres), -1)
     standard, kept = np.broadcast_arrays(standard, kept)
-    axis = 3 if part == "surface" else 2
+    axes, axis = KnotAxes(*model.spec.constants["mean_axes"]), 3 if part == "surface" else 2
+    standard = axes.standardised(standard.swapaxes(axis, 3), np).swapaxes(axis, 3)
     return {
         schema.features[j]: schema.centre[j]
         + schema.scale[j] * standard.take(k, axis)[kept.take(k, axis)]

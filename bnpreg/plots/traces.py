@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bnpreg.evaluation import builder_model, chunks, posterior_of
+from bnpreg.evaluation import builder_model, chunks
 from bnpreg.models.regression import Regression
 from bnpreg.plots.canvas import GREY, Axes, label, legend, panels, single
+from bnpreg.provenance import posterior_of, thinned
 
 ADAPTATION = {
     "sphere_concentration": "concentration of ω's proposal",
@@ -44,9 +45,9 @@ def plot_log_likelihood(
     iterations, totals = [], []
     for phase, start in _phases(idata, "posterior"):
         numbered = phase.assign_coords(draw=start + np.arange(phase.sizes["draw"]))
-        thinned = posterior_of(model, xr.DataTree.from_dict({"posterior": numbered}), draws)
-        parts = chunks(model, thinned, model.table, ["log_density"])
-        iterations.append(thinned["draw"].values)
+        some = thinned(numbered.transpose("chain", "draw", ...), draws)
+        parts = chunks(model, some, model.table, ["log_density"])
+        iterations.append(some["draw"].values)
         totals.append(sum(values.sum(-1) for _, [values] in parts))
     ax = _draw(single(ax), np.concatenate(iterations), np.hstack(totals), "log likelihood")
     legend(ax)

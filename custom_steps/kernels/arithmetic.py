@@ -80,13 +80,14 @@ def combine(rows: Array, weights: Array, out: Array) -> None:
 def cholesky(A: Array, size: int) -> float:
     """Factor A[:size, :size] = L L' in place and return log |L|.
 
-    Rows past `size` are right-hand sides, and are multiplied by inv(L).
+    Rows past `size` are right-hand sides, and are multiplied by inv(L). If the matrix is not
+    positive definite the result is NaN, which every Metropolis test rejects.
     """
     log_det, product = 0.0, 1.0
     for j in range(size):
         row = A[j][:j]
         pivot = A[j, j] - dot(row, row)
-        A[j, j] = math.sqrt(max(pivot, 1e-15 * A[j, j]))
+        A[j, j] = math.sqrt(pivot) if pivot > 0 else math.nan
         product *= A[j, j]
         if not 1e-100 < product < 1e100:
             log_det, product = log_det + math.log(product), 1.0

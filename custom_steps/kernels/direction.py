@@ -36,6 +36,7 @@ class Varying(NamedTuple):
 
     powers: Array
     squash: float
+    limit: float  # of its size
     root: float
     location: Array
     precision: Array
@@ -110,6 +111,8 @@ def _log_likelihood(
             z, h, dh = u[i] * shrink, 0.0, 0.0
             for j in range(len(c) - 1, -1, -1):
                 h, dh = h * z + c[j], dh * z + h
+            dh = dh if abs(h) < varying.limit else 0.0
+            h = min(max(h, -varying.limit), varying.limit)
             root = varying.root * exp(-h / 2)
             error = (target[i] - value[i]) * root
             pull = varying.precision[i] * (error - varying.location[i])

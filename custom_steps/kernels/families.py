@@ -1,6 +1,7 @@
 """Row likelihoods that are not Gaussian, with no latent variable.
 
 Calling one fills in each row's log likelihood, up to a constant, and its slope by the row's mean.
+Slopes only guide proposals, so above a ceiling they stay as they are at it, and lead back down.
 """
 
 import math
@@ -79,31 +80,35 @@ class Intervals(NamedTuple):
 
 
 class Logits(NamedTuple):
-    """exp(y psi) / (1 + exp(psi))^trials, where psi = mean - offset."""
+    """exp(y psi) / (1 + exp(psi))^trials, where psi = min(mean, ceiling) - offset."""
 
     y: Array
     trials: Array
     offset: Array
+    ceiling: Array
 
     def __call__(self, x: tuple[Array, Array, Array]) -> None:
         (mean, logs, slopes), y, trials, offset = x, self.y, self.trials, self.offset
+        ceiling = self.ceiling
         for i in range(len(mean)):
-            psi = mean[i] - offset[i]
+            psi = min(mean[i], ceiling[i]) - offset[i]
             odds = exp(-abs(psi))
             logs[i] = y[i] * psi - trials[i] * (max(psi, 0.0) + log(1 + odds))
             slopes[i] = y[i] - trials[i] * (1.0 if psi > 0 else odds) / (1 + odds)
 
 
 class Rates(NamedTuple):
-    """Poisson counts, with a log link."""
+    """Poisson counts, whose log rate is min(mean, ceiling)."""
 
     y: Array
+    ceiling: Array
 
     def __call__(self, x: tuple[Array, Array, Array]) -> None:
-        (mean, logs, slopes), y = x, self.y
+        (mean, logs, slopes), y, ceiling = x, self.y, self.ceiling
         for i in range(len(mean)):
-            rate = exp(min(mean[i], 300.0))
-            logs[i], slopes[i] = y[i] * mean[i] - rate, y[i] - rate
+            log_rate = min(mean[i], ceiling[i])
+            rate = exp(min(log_rate, 300.0))
+            logs[i], slopes[i] = y[i] * log_rate - rate, y[i] - rate
 
 
 @leaf

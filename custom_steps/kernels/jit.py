@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+# Kernels import nothing from outside this folder, so its files are all that their cache depends on.
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
@@ -32,8 +34,10 @@ class _Unoptimised(JITCodeLibrary):
     LLVM 22 stretches that promise over a caller's loop.
     """
 
+    skipped = False
+
     def _optimize_final_module(self) -> None:
-        self._finalized = True
+        self._finalized = self.skipped = True
         self._get_module_for_linking()  # which it keeps
         for function in self._final_module.functions:
             if not function.is_declaration:
@@ -42,8 +46,20 @@ class _Unoptimised(JITCodeLibrary):
 
 class _Callee(Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
+        library = _Unoptimised(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library = library
+        result = super().compile_extra(function)
+        if not library.skipped:
+            raise RuntimeError(_CHANGED)
+        return result
+
+
+_CHANGED = (
+    f"Numba {numba.__version__} does not call a hook that bnpreg overrides, and without it may "
+    "miscompile the samplers. Install the version of Numba that bnpreg requires."
+)
+if not (hasattr(JITCodeLibrary, "_optimize_final_module") and hasattr(Compiler, "compile_extra")):
+    raise ImportError(_CHANGED)
 
 
 # A call would bind to whichever optimised copy the process loaded first, and copies round
@@ -58,9 +74,11 @@ class Kernel:
         # Numba's cache watches only a function's own file, yet holds its callees from the others.
         function.__qualname__ += f"_{_SOURCES:x}"
         jit = partial(numba.njit, function, _nrt=allocates, **_OPTIONS)
-        self.py_func, self.compiled = function, jit(cache=True, nogil=True)
-        self._callee = jit(**_INLINED)
-        self._numba_type_ = numba.typeof(self._callee)
+        self.py_func, self.compiled, self._callee = function, jit(nogil=True), jit(**_INLINED)
+        if not numba.config.DISABLE_JIT:
+            self._numba_type_ = numba.typeof(self._callee)
+            with suppress(RuntimeError):  # Numba has found no folder that it can write to.
+                self.compiled.enable_caching()
 
     def __call__(self, *arguments: Any) -> Any:
         return self.compiled(*arguments)
@@ -80,6 +98,8 @@ def bind(function: Any, *arguments: Any, then: tuple = ()) -> Callable[..., Any]
 
     Finding the types of a `NamedTuple` at each call costs as much as a small sweep's arithmetic.
     """
+    if numba.config.DISABLE_JIT:
+        return partial(function, *arguments)
     return partial(
         function.compiled.compile(tuple(map(numba.typeof, arguments + then))), *arguments
     )

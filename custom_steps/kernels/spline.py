@@ -2,7 +2,8 @@
 
 Between knots the spline is a polynomial in u, so it is evaluated from a table of pieces, and its
 Gram matrix comes from the weighted moments of u between knots: O(rows + knots^2) in all.
-Columns are the powers of u up to the degree, then one for each knot.
+Columns are the powers of u up to the degree, then one for each knot. Past the bend, all but
+the linear one are polynomials in w, which is u on a log scale.
 """
 
 import math
@@ -10,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import add, assign, backward, cholesky, dot
+from bnpreg.custom_steps.kernels.arithmetic import add, assign, backward, cholesky, dot, log
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, normal, permutation, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
-from bnpreg.models.spline import MARGIN
 
 SLAB_MOVES = 3
+RIDGE = 1e-13  # of a knot's own square: the rounding error of its products with its neighbours
 
 
 class Spline(NamedTuple):
@@ -27,6 +28,8 @@ class Spline(NamedTuple):
     u: Array  # for each row: its argument, the number of knots below it, and the spline's value
     piece: Array
     value: Array
+    bend: float
+    margin: float  # beyond the outer knots, from where the columns are straight in w
 
 
 class SplinePrior(NamedTuple):
@@ -67,8 +70,23 @@ def locate(u: Array, table: Array, bounded: Array, piece: Array) -> None:
 
 
 @leaf
-def expand(knot: float, degree: int) -> tuple[float, float, float, float]:
-    """The power coefficients of (u - knot)^degree."""
+def compress(u: float, bend: float) -> float:
+    return math.copysign(bend * (1 + log(abs(u) / bend)), u) if abs(u) > bend else u
+
+
+@leaf
+def curved(spline: Spline) -> tuple[float, float]:
+    """The ends of the range of w beyond which the columns follow their tangents."""
+    if len(spline.polynomial) == 2:
+        return -math.inf, math.inf
+    first, last = compress(spline.knots[0], spline.bend), compress(spline.knots[-1], spline.bend)
+    return first - spline.margin, last + spline.margin
+
+
+@leaf
+def expand(spline: Spline, k: int) -> tuple[float, float, float, float]:
+    """The power coefficients of (w - knot k)^degree."""
+    knot, degree = compress(spline.knots[k], spline.bend), len(spline.polynomial) - 1
     if degree == 1:
         return -knot, 1.0, 0.0, 0.0
     if degree == 2:
@@ -82,7 +100,7 @@ def pieces(spline: Spline) -> Array:
     count, degree = len(spline.knots), len(spline.polynomial) - 1
     table = np.zeros((count + 1, 4))
     for k in range(count):  # Each basis function flips its sign at its knot.
-        powers, beta = expand(spline.knots[k], degree), spline.included[k] * spline.coefficients[k]
+        powers, beta = expand(spline, k), spline.included[k] * spline.coefficients[k]
         for j in range(4):
             table[k + 1, j] = table[k, j] + 2 * beta * powers[j]
     for j in range(degree + 1):
@@ -93,21 +111,28 @@ def pieces(spline: Spline) -> Array:
 
 
 @leaf
+def _on_piece(table: Array, k: int, w: float, low: float, high: float) -> tuple[float, float]:
+    """The value and the slope by w."""
+    x = min(max(w, low), high)
+    cubic = x * table[k, 3]
+    square = x * (table[k, 2] + cubic)
+    rise = table[k, 1] + 2 * square + x * cubic
+    return table[k, 0] + x * (table[k, 1] + square) + rise * (w - x), rise
+
+
+@leaf
 def evaluate(spline: Spline, table: Array, slope: Array) -> None:
     """Fill `spline.value`, and `slope` with the derivative, from `u`, `piece` and the `pieces`."""
-    u, piece, value = spline.u, spline.piece, spline.value
-    if len(spline.polynomial) == 2:
-        for i in range(len(u)):
-            slope[i] = table[piece[i], 1]
-            value[i] = table[piece[i], 0] + table[piece[i], 1] * u[i]
-        return
-    low, high = spline.knots[0] - MARGIN, spline.knots[-1] + MARGIN
+    u, piece, value, bend = spline.u, spline.piece, spline.value, spline.bend
+    (low, high), linear = curved(spline), spline.polynomial[1]
     for i in range(len(u)):
-        k, x = piece[i], min(max(u[i], low), high)
-        cubic = x * table[k, 3]
-        square = x * (table[k, 2] + cubic)
-        slope[i] = rise = table[k, 1] + 2 * square + x * cubic
-        value[i] = table[k, 0] + x * (table[k, 1] + square) + rise * (u[i] - x)
+        value[i], slope[i] = _on_piece(table, piece[i], u[i], low, high)
+    for i in range(len(u) if bend < math.inf else 0):
+        if abs(u[i]) > bend:
+            w = compress(u[i], bend)
+            level, rise = _on_piece(table, piece[i], w, low, high)
+            value[i] = level + linear * (u[i] - w)
+            slope[i] = linear + (rise - linear) * bend / abs(u[i])
 
 
 @kernel
@@ -122,14 +147,30 @@ def refresh(spline: Spline, residual: Array) -> None:
 def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array:
     """X'WX for the polynomial and the `chosen` knots, which ascend, with X'Wy as the last row."""
     first = len(spline.polynomial)
-    moments, u, piece = np.zeros((len(spline.knots) + 2, 12)), spline.u, spline.piece
-    low, high, outside = spline.knots[0] - MARGIN, spline.knots[-1] + MARGIN, False
+    moments, u, piece = np.zeros((len(spline.knots) + 2, 16)), spline.u, spline.piece
+    (low, high), bend, outside, excess_square, excess_y = (
+        curved(spline),
+        spline.bend,
+        False,
+        0.0,
+        0.0,
+    )
+    least, most = max(low, -bend), min(high, bend)
     for i in range(len(u)):
         k, x, w = piece[i] + np.uint32(1), u[i], weight[i]
-        if first > 2 and not low <= x <= high:
-            outside = True
-            continue
-        wy, x2 = w * (residual[i] + spline.value[i]), x * x
+        wy = w * (residual[i] + spline.value[i])
+        if not least <= x <= most:
+            x = compress(x, bend)
+            if not low <= x <= high:
+                outside = True
+                continue
+            excess = u[i] - x  # of the linear column over its polynomial
+            excess_square, excess_y = excess_square + w * excess**2, excess_y + wy * excess
+            product = w * excess
+            for j in range(12, 16):
+                moments[k, j] += product
+                product *= x
+        x2 = x * x
         moments[k, 0] += w
         moments[k, 1] += w * x
         moments[k, 2] += w * x2
@@ -144,7 +185,7 @@ def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array
             moments[k, 6] += w * x2 * x2 * x2
             moments[k, 11] += wy * x * x2
     for k in range(1, len(moments)):
-        for j in range(12):
+        for j in range(16):
             moments[k, j] += moments[k - 1, j]
 
     size, last = first + len(chosen), len(moments) - 1
@@ -157,10 +198,7 @@ def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array
         if a < first:
             powers[a, a] = 1.0
         else:
-            expanded, below[a] = (
-                expand(spline.knots[chosen[a - first]], first - 1),
-                chosen[a - first] + 1,
-            )
+            expanded, below[a] = expand(spline, chosen[a - first]), chosen[a - first] + 1
             for j in range(4):
                 powers[a, j] = expanded[j]
     # The product of two columns changes sign only between their knots.
@@ -177,14 +215,21 @@ def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array
             for j in range(4):
                 total += powers[b, j] * (whole[a, j] - own[a, j]) + powers[a, j] * own[b, j]
             out[a, b] = out[b, a] = total
+    for a in range(size + 1 if excess_square else 0):
+        product = excess_y if a == size else excess_square / 2 if a == 1 else 0.0
+        for j in range(first if a < size else 0):
+            product += powers[a, j] * (moments[last, 12 + j] - 2 * moments[below[a], 12 + j])
+        out[a, 1] += product
+        out[1, a] += product
     for i in range(len(u) if outside else 0):  # On the tangents, rows enter one by one.
-        if not low <= u[i] <= high:
-            x, row = min(max(u[i], low), high), np.empty(size + 1)
+        w = compress(u[i], bend)
+        if not low <= w <= high:
+            x, row = min(max(w, low), high), np.empty(size + 1)
             for a in range(size):
                 rise = powers[a, 1] + x * (2 * powers[a, 2] + 3 * x * powers[a, 3])
                 level = powers[a, 0] + x * (powers[a, 1] + x * (powers[a, 2] + x * powers[a, 3]))
-                row[a] = (level + rise * (u[i] - x)) * (-1 if a >= first and x == low else 1)
-            row[size] = residual[i] + spline.value[i]
+                row[a] = (level + rise * (w - x)) * (-1 if a >= first and x == low else 1)
+            row[1], row[size] = u[i], residual[i] + spline.value[i]
             for a in range(size + 1):
                 add(out[a], weight[i] * row[a], row)
     return out
@@ -194,8 +239,14 @@ def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array
 def precision_of(
     spline: Spline, prior: SplinePrior, chosen: Array, residual: Array, weight: Array
 ) -> Array:
-    """The `gram` matrix, with the polynomial's prior added."""
+    """The `gram` matrix, with the polynomial's prior added.
+
+    Without the ridge, rounding error among nearly collinear knots would pass for evidence of an
+    ever wider slab.
+    """
     A = gram(spline, chosen, residual, weight)
+    for a in range(len(prior.mean), len(A) - 1):
+        A[a, a] *= 1 + RIDGE
     for a in range(len(prior.mean)):
         A[a, a] += prior.sd[a] ** -2
         A[a, -1] = A[-1, a] = A[a, -1] + prior.mean[a] * prior.sd[a] ** -2
@@ -272,7 +323,10 @@ def update_spline(
     thorough: bool,
     reverse: bool,
 ) -> None:
-    """Draw the coefficients; if `thorough`, first the slab and `window` indicators, collapsed."""
+    """Draw the coefficients; if `thorough`, first the slab and `window` indicators, collapsed.
+
+    Where the precision cannot be factored, nothing changes.
+    """
     window *= thorough
     count, first, slab = len(spline.knots), len(spline.polynomial), prior.slab
     turns, column = permutation(state, count)[:window], np.zeros(count, np.int64)
@@ -292,7 +346,7 @@ def update_spline(
 
     if window and not reverse:
         _scan(state, A, prior, on, chosen, turns)
-    evidence, L = factor(A, on, first, slab[VALUE])
+    (evidence, L), old_slab = factor(A, on, first, slab[VALUE]), slab[VALUE]
     for _ in range(SLAB_MOVES if slab[FREE] and thorough else 0):
         t = math.log(slab[VALUE])
         moved = t + (0.4 + 1.8 * uniform(state)) * normal(state)
@@ -308,6 +362,9 @@ def update_spline(
     for i in range(len(draw)):
         draw[i] += normal(state)
     backward(L, draw)
+    if not math.isfinite(dot(draw, draw)):
+        slab[VALUE] = old_slab
+        return
     for a in range(first):
         spline.polynomial[a] = draw[a]
     for j in range(size):

@@ -16,6 +16,8 @@ from bnpreg.custom_steps.kernels.slice import VALUE
 from bnpreg.custom_steps.kernels.spline import (
     Spline,
     SplinePrior,
+    compress,
+    curved,
     evaluate,
     expand,
     factor,
@@ -23,7 +25,6 @@ from bnpreg.custom_steps.kernels.spline import (
     precision_of,
 )
 from bnpreg.custom_steps.kernels.stand_in import Fit
-from bnpreg.models.spline import MARGIN
 
 
 @kernel
@@ -31,18 +32,21 @@ def transpose(spline: Spline, chosen: Array, values: Array, out: Array) -> None:
     """out = X' values, for the polynomial and the `chosen` knots."""
     first, u, piece = len(spline.polynomial), spline.u, spline.piece
     moments = np.zeros((len(spline.knots) + 1, 4))
-    low, high = spline.knots[0] - MARGIN, spline.knots[-1] + MARGIN
+    (low, high), linear = curved(spline), 0.0
     for i in range(len(u)):
-        k, x = piece[i], min(max(u[i], low), high)
+        w = compress(u[i], spline.bend)
+        k, x = piece[i], min(max(w, low), high)
+        linear += values[i] * u[i]
         moments[k, 0] += values[i]
-        moments[k, 1] += values[i] * u[i]
-        moments[k, 2] += values[i] * x * (2 * u[i] - x)
-        moments[k, 3] += values[i] * x * x * (3 * u[i] - 2 * x)
+        moments[k, 1] += values[i] * w
+        moments[k, 2] += values[i] * x * (2 * w - x)
+        moments[k, 3] += values[i] * x * x * (3 * w - 2 * x)
     for k in range(1, len(moments)):
         add(moments[k], 1.0, moments[k - 1])
     assign(out[:first], moments[-1])
+    out[1] = linear
     for a in range(len(chosen)):
-        powers, out[first + a] = expand(spline.knots[chosen[a]], first - 1), 0.0
+        powers, out[first + a] = expand(spline, chosen[a]), 0.0
         for j in range(4):
             out[first + a] += powers[j] * (moments[-1, j] - 2 * moments[chosen[a], j])
 

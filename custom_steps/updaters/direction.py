@@ -79,7 +79,9 @@ class Direction:
         chance, stiffness = self._kernels[stand_in](varying, step, int(leaps + jitter))
         if self._values.tuning:
             self._step.record(chance)
-            self._stiffness += 0.02 * (min(stiffness + 1, 5 * self._stiffness) - self._stiffness)
+            # `fmin` passes over the NaN of a force that could not be computed.
+            seen = float(np.fmin(stiffness + 1, 5 * self._stiffness))
+            self._stiffness += 0.02 * (seen - self._stiffness)
             leaps = self._trajectory / (self._step.scale * self._stiffness**0.5)
             self._leaps = min(max(leaps, 1), 12)
         if self.varying:

@@ -25,7 +25,7 @@ WATCHED_GROUPS = 150
 PAIR_MOVES, SPLITS = 30, 6  # in a round: of blocked Gibbs, and with the atoms integrated out
 PAIR_SHARE = 0.35  # of blocked rounds
 MOST_ROUNDS = 8
-ROUNDS_SHARE = 0.1  # of a sweep's cost
+ROUNDS_SHARE = 0.25  # of a sweep's cost
 FEW_CLUSTERS = 10
 START_CLUSTERS = 8
 

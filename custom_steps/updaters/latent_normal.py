@@ -21,7 +21,8 @@ from bnpreg.models.constants import is_random
 from bnpreg.models.outcomes import Latent
 from bnpreg.models.variance_function import LogVariance
 
-SUMMARY_SHARE = 0.35  # of draws; the moves on the summary cost as much as a sweep
+# In a draw. Given the labels, the sticks and the concentration hardly move, so these must move them.
+SUMMARY_MOVES = 180
 
 
 class LatentNormal(Likelihood):
@@ -55,7 +56,10 @@ class LatentNormal(Likelihood):
         self._allocate = bind(allocate, state, mixture, self._items, None, rows.labels)
         if not self.owns_mixture:
             return
-        items, self._summary_moves = np.ones((3, 1)), min(30 + len(rows.root) // 12, 4_000)
+        items, self._summary_moves = (
+            np.ones((3, 1)),
+            min(SUMMARY_MOVES + len(rows.root) // 12, 4_000),
+        )
         self._move_atoms = bind(move_atoms, state, mixture, None, then=(items, 0))
         self._summary_error = bind(summary_error, mixture, *self._items, then=(items,))
         self._given_labels = bind(noise.update_mixture, state, mixture, rows, then=(True,))
@@ -129,7 +133,7 @@ class LatentNormal(Likelihood):
 
     def _update_mixture(self, first: bool) -> None:
         self.standardise()
-        if first and self.owns_mixture and self.values.rng.random() < SUMMARY_SHARE:
+        if first and self.owns_mixture:
             self._move_on_summary()
         self._allocate()
         if not self.owns_mixture:

@@ -21,7 +21,8 @@ from bnpreg.custom_steps.values import Values
 from bnpreg.models.constants import is_random
 from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.pilot import whitener
-from bnpreg.models.spline import Index, Percentiles
+from bnpreg.models.scaling import NEVER
+from bnpreg.models.spline import MARGIN, Index, Percentiles
 
 MOST_GLIDES = 30  # leaps in a trajectory of the coefficients
 WINDOW = 36  # the least number of indicators updated in a sweep
@@ -71,6 +72,8 @@ class Link(Term):
             u=argument,
             piece=np.zeros(len(argument), np.uint32),
             value=self.value,
+            bend=bend if (bend := term.owner.op.bend) < NEVER else np.inf,
+            margin=MARGIN,
         )
         if self.index:
             self._place = bind(

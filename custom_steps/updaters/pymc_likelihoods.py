@@ -14,7 +14,7 @@ from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_samp
 from bnpreg.custom_steps.updaters.stand_in import BURN_IN, StandIn
 from bnpreg.custom_steps.updaters.working import Likelihood, Move, Term
 from bnpreg.custom_steps.values import Values
-from bnpreg.models.regression import LARGEST_LOG_RATE
+from bnpreg.models.constants import is_random
 
 
 def _inside(graph: Graph, variable: Variable, link: type, *users: Variable) -> Variable | None:
@@ -27,13 +27,26 @@ def _inside(graph: Graph, variable: Variable, link: type, *users: Variable) -> V
     )
 
 
-def _log_rate(graph: Graph, rate: Variable, user: Variable) -> Variable | None:
-    """The argument of exp, behind the builders' cap, which no posterior comes near."""
-    mean = _inside(graph, rate, Exp, user)
-    if mean is None or not made_by(mean, Minimum) or not graph.only(mean, rate):
-        return mean
-    inner, cap = mean.owner.inputs
-    return inner if np.all(getattr(source(cap), "data", 0) >= LARGEST_LOG_RATE) else mean
+def _log_rate(graph: Graph, rv: Variable) -> Variable | None:
+    """The argument of exp in a count's mean."""
+    if made_by(rv, pm.Poisson):
+        return _inside(graph, parameters(rv)[0], Exp, rv)
+    if made_by(rv, pm.NegativeBinomial):  # PyMC stores alpha and sigmoid(log(alpha) - log(mu)).
+        alpha, p = parameters(rv)
+        odds = _inside(graph, p, Sigmoid, rv)
+        if odds is not None and made_by(odds, Sub) and graph.only(odds, p):
+            same, mu = (_inside(graph, term, Log, odds) for term in odds.owner.inputs)
+            if same is not None and mu is not None and source(same) is source(alpha):
+                return _inside(graph, mu, Exp, odds.owner.inputs[1])
+    return None
+
+
+def ceiling_of(graph: Graph, rv: Variable) -> Variable | None:
+    """The constant in a count's log rate of the form minimum(mean, constant)."""
+    log_rate = _log_rate(graph, rv)
+    if log_rate is None or not made_by(log_rate, Minimum) or len(graph.users(log_rate)) > 1:
+        return None
+    return None if is_random(ceiling := log_rate.owner.inputs[1]) else ceiling
 
 
 def linear_predictor(graph: Graph, rv: Variable) -> Variable | None:
@@ -44,16 +57,10 @@ def linear_predictor(graph: Graph, rv: Variable) -> Variable | None:
         return parameters(rv)[1]
     if made_by(rv, pm.Bernoulli, pm.Binomial):
         return _inside(graph, parameters(rv)[-1], Sigmoid, rv)
-    if made_by(rv, pm.Poisson):
-        return _log_rate(graph, parameters(rv)[0], rv)
-    if made_by(rv, pm.NegativeBinomial):  # PyMC stores alpha and sigmoid(log(alpha) - log(mu)).
-        alpha, p = parameters(rv)
-        odds = _inside(graph, p, Sigmoid, rv)
-        if odds is not None and made_by(odds, Sub) and graph.only(odds, p):
-            same, mu = (_inside(graph, term, Log, odds) for term in odds.owner.inputs)
-            if same is not None and mu is not None and source(same) is source(alpha):
-                return _log_rate(graph, mu, odds.owner.inputs[1])
-    return None
+    log_rate = _log_rate(graph, rv)
+    return (
+        log_rate if log_rate is None or ceiling_of(graph, rv) is None else log_rate.owner.inputs[0]
+    )
 
 
 class Normal(Likelihood):
@@ -87,6 +94,8 @@ class Logistic(Likelihood):
     def __init__(self, values: Values, rv: Variable) -> None:
         super().__init__(values, rv)
         self.mean, self.counts = linear_predictor(values.graph, rv), self.y.astype(float)
+        top, shape = ceiling_of(values.graph, rv), self.y.shape
+        self.ceiling = np.full(shape, np.inf) if top is None else values.array(top, shape)
         self.stand_in = StandIn(values, self.work, *self.family(), burn_in=BURN_IN)
 
     def family(self) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -95,7 +104,7 @@ class Logistic(Likelihood):
         if made_by(self.rv, pm.Binomial):
             trials = self.values.array(parameters(self.rv)[0], y.shape)
         centre = np.log((y + 0.5) / (trials - y + 0.5))
-        return Logits(y, trials, np.zeros(len(y))), centre, (1 + trials) ** -0.5
+        return Logits(y, trials, np.zeros(len(y)), self.ceiling), centre, (1 + trials) ** -0.5
 
     def cost(self) -> float:
         return self.stand_in.cost()
@@ -119,7 +128,8 @@ class Logistic(Likelihood):
 
 class Poisson(Logistic):
     def family(self) -> tuple[Any, np.ndarray, np.ndarray]:
-        return Rates(self.counts), np.log(self.counts + 0.5), (self.counts + 1) ** -0.5
+        y = self.counts
+        return Rates(y, self.ceiling), np.log(y + 0.5), (y + 1) ** -0.5
 
 
 class NegativeBinomial(Poisson):
@@ -129,7 +139,8 @@ class NegativeBinomial(Poisson):
         alpha, p = map(source, parameters(self.rv))
         users = [] if alpha.ndim else [self.rv, p.owner.inputs[0].owner.inputs[0]]
         self._alpha = self.values.hyper(alpha, *users)
-        return Logits(self.counts, *np.zeros((2, len(self.y)))), *super().family()[1:]
+        trials, offset = np.zeros((2, len(self.y)))
+        return Logits(self.counts, trials, offset, self.ceiling), *super().family()[1:]
 
     def _set(self, alpha: Any) -> None:
         rows = self.stand_in.rows

@@ -29,7 +29,7 @@ class Surface(Term):
 
     def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
         super().__init__(work)
-        z, smooth, _, _, lengths, included, coefficients = term.owner.inputs
+        z, bent, _, _, lengths, included, coefficients = term.owner.inputs
         self.values, self.coefficients, self.response = values, coefficients, slice(None)
         mean, covariance, P, component, *shrinkages = parameters(coefficients)
         self.B, self.covariance = values.array(coefficients), source(covariance)
@@ -50,7 +50,8 @@ class Surface(Term):
         users = [term] if self.owned else []
         self._training = None
         if made_by(P, GramPrecision):
-            self._training, self._uses_gram = (values.constant(P.owner.inputs[i]) for i in (0, -1))
+            self._training = [values.constant(rows).T for rows in P.owner.inputs[:2]]
+            self._uses_gram = values.constant(P.owner.inputs[-1])
             self.P = np.eye(len(self.B))
             users = [*users, P] if users and values.graph.only(P, coefficients) else []
         else:
@@ -58,8 +59,7 @@ class Surface(Term):
         self.moving_prior = self._training is not None
         self.hypers = [values.hyper(s, *[coefficients] * self.owned) for s in shrinkages]
         self.length_hypers = values.hyper(lengths, *users)
-        self._smooth = values.constant(smooth)
-        bent = np.ascontiguousarray(self._z.T[self._smooth])
+        bent = np.ascontiguousarray(values.constant(bent).T)
         self.sets, self.free_sets = knot_sets(values, term, bent, self.first, users)
         self.lengths = self.sets[0].lengths if 1 in self.system.component else np.ones(len(bent))
         self.selects = self.owned and values.can_own(included, term, family=pm.Bernoulli)
@@ -91,14 +91,14 @@ class Surface(Term):
         """Recompute P where it moves with the knots, and return its part of the log evidence."""
         if self._training is None:
             return 0.0
-        training = self._training
-        columns = np.ones((len(self.B), len(training)))
-        columns[1 : self.first], bent = training.T, np.ascontiguousarray(training.T[self._smooth])
+        linear, bent = map(np.ascontiguousarray, self._training)
+        columns = np.ones((len(self.B), linear.shape[1]))
+        columns[1 : self.first] = linear
         additive = len(self.sets) - len(bent) * bool(2 in self.system.component)
         for index, knots in enumerate(self.sets):
             z = bent if index < additive else bent[index - additive, None]
             plate_columns(z, knots.lengths, knots.positions, columns[knots.first :])
-        gram = cross(columns, columns, np.ones(len(training)), 0)[:, :-1]
+        gram = cross(columns, columns, np.ones(linear.shape[1]), 0)[:, :-1]
         self.P[:] = prior_precision(gram, self.system.component, self._uses_gram, np)
         return self.B.shape[1] * np.linalg.slogdet(self.P)[1] / 2
 

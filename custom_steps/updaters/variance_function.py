@@ -21,7 +21,7 @@ LEAPS = 3
 class VarianceFunction:
     def __init__(self, values: Values, noise: Any, term: Variable, links: list[Link]) -> None:
         u, means, coefficients = term.owner.inputs
-        self._values, self._noise = values, noise
+        self._values, self._noise, self._limit = values, noise, term.owner.op.limit
         self._coefficients, self._means = values.array(coefficients), values.constant(means)
         self.link = next((link for link in links if link.argument is source(u)), None)
         self._u = self.link.spline.u if self.link else values.array(u)
@@ -38,7 +38,10 @@ class VarianceFunction:
             columns = basis(self._u.reshape(len(self._u), -1)) - self._means[..., None]
             self._basis = columns.reshape(-1, len(self._u))
             self._gram = self._basis @ self._basis.T
-        return self._coefficients.ravel() @ self._basis
+        return self._at(self._coefficients.ravel())
+
+    def _at(self, coefficients: np.ndarray) -> np.ndarray:
+        return (coefficients @ self._basis).clip(-self._limit, self._limit)
 
     def release(self) -> Varying:
         """Hand the rows to a move of the index, which changes their variances too."""
@@ -48,7 +51,9 @@ class VarianceFunction:
 
     def arguments(self) -> Varying:
         rows, powers = self._noise.rows, POLYNOMIALS @ self._coefficients[0]
-        return Varying(powers, SQUASH, self._noise.root(), rows.location, rows.precision)
+        return Varying(
+            powers, SQUASH, self._limit, self._noise.root(), rows.location, rows.precision
+        )
 
     def restore(self) -> None:
         self._noise.rescale(self.evaluate(), released=True)
@@ -65,12 +70,15 @@ class VarianceFunction:
             np.linalg.cholesky(information * self._gram + prior * np.eye(len(old)))
         )
 
+        before = self._at(old)
+
         def energy(c: np.ndarray) -> tuple[float, np.ndarray]:
-            change = np.clip((c - old) @ X, -200, 200)
+            change = (after := self._at(c)) - before
             error = rows.standard * np.exp(-change / 2)
             pull = rows.precision * (error - rows.location)
             value = pull @ (error - rows.location) + dimension * change.sum() + prior * c @ c
-            return value / 2, root @ (X @ (pull * error - dimension) / 2 - prior * c)
+            slopes = (pull * error - dimension) * (abs(after) < self._limit)
+            return value / 2, root @ (X @ slopes / 2 - prior * c)
 
         step, momentum, c = (
             self._step.scale * rng.uniform(0.7, 1.2),
@@ -89,5 +97,5 @@ class VarianceFunction:
         self._step.record(np.exp(min(gain, 0)) if np.isfinite(gain) else 0.0)
         if gain > -rng.exponential():
             old[:] = c
-            self._noise.rescale(old @ X)
+            self._noise.rescale(self._at(old))
         update_scale(self._values.state, self._sd, -float(len(old)), 0.0, 0.0, old @ old / 2)

@@ -1,0 +1,73 @@
+"""Brings a fit saved in format 1 to today's model and names, and leaves its predictions alone."""
+
+from dataclasses import replace
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bnpreg.evaluation import Evaluator, arrays_of
+from bnpreg.models.distributions import InverseWishart
+from bnpreg.models.parameters import encode_prior
+from bnpreg.models.regression import Regression, Spec
+from bnpreg.models.scaling import NEVER
+
+ZEROS = 8  # in a row, which no continuous variable draws
+
+
+def spec_of_format_1(spec: Spec) -> Spec:
+    """Format 1 has no log scale for long tails, no bounds, and its own priors for a DP's scale."""
+    bending = sum(spec.schema.numeric)
+    constants = dict.fromkeys(["link_bend", "log_variance_limit", "y_ceiling"], np.array(NEVER))
+    constants["mean_axes"] = np.array([[0], [1], [NEVER]]) * np.ones(bending)
+    priors, responses = spec.priors, len(spec.schema.responses)
+    if responses > 1 and spec.options["noise"] != "normal":
+        priors = {"y_rate": 3.0} | priors
+        if not spec.options["authors_priors"]:
+            prior = InverseWishart.dist(
+                responses + 2, np.diag(spec.constants["units"][1] ** 2) / 1000
+            )
+            priors = {"y_variance": encode_prior("y_variance", prior)} | priors
+    return replace(spec, priors=priors, constants=constants | spec.constants)
+
+
+def _refuse_damage(model: Regression, idata: xr.DataTree) -> None:
+    """Format 1 has no checksum. What a failing disk leaves in place of numbers is zeros."""
+    schema, table = model.spec.schema, model.table
+    for group, name, values in (
+        ("observed_data", "y", schema.response(table)),
+        ("constant_data", "x", schema.design(table)),
+    ):
+        recorded = idata[group].get(name) if group in idata.children else None
+        if recorded is not None and not np.allclose(recorded, values, rtol=1e-12, atol=0):
+            raise ValueError(f"its two copies of {name} differ")
+    for rv in model.continuous_value_vars:
+        draws = idata["posterior"].get(model.values_to_rvs[rv].name)
+        if draws is not None and bytes(8 * ZEROS) in draws.values.tobytes():
+            raise ValueError(f"{draws.name} holds zeros in place of draws")
+
+
+def _renamed(model: Regression, draws: xr.Dataset) -> xr.Dataset:
+    """A DP's `sd` was its base measure's, and its `y_variance` the matrix that the atoms scale."""
+    names = {rv.name.replace("_base_sd", "_sd"): rv.name for rv in model.free_RVs}
+    names |= {"y_variance": "y_scale"} if "y_scale" in model else {}
+    draws = draws.rename({old: new for old, new in names.items() if old != new and old in draws})
+    if added := [variable for variable in model.deterministics if variable.name not in draws]:
+        computed = Evaluator(model, added)({}, arrays_of(draws.transpose("chain", "draw", ...)))
+        for variable, values in zip(added, computed, strict=True):
+            unnamed = [f"{variable.name}_dim_{axis}" for axis in range(variable.ndim)]
+            dims = model.named_vars_to_dims.get(variable.name, unnamed)
+            draws[variable.name] = ("chain", "draw", *dims), values
+    return draws
+
+
+def trace_of_format_1(model: Regression, idata: xr.DataTree) -> xr.DataTree:
+    _refuse_damage(model, idata)
+    for group in {"posterior", "warmup_posterior", "prior"}.intersection(idata.children):
+        if idata[group].sizes.get("draw"):
+            idata[group] = _renamed(model, idata[group].to_dataset())
+    # x was standardised, and the options were not recorded.
+    attrs = idata["constant_data"].attrs if "constant_data" in idata.children else {}
+    recorded = pm.to_inference_data(prior={"any": np.zeros(1)}, model=model)
+    idata["constant_data"] = recorded["constant_data"].to_dataset().assign_attrs(attrs)
+    return idata

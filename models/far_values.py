@@ -1,0 +1,71 @@
+"""Tells a code for a missing answer, or a slip of the keys, from the end of a long tail.
+
+Either would ruin the fit of every other row. A tail leads up to its largest value; they do not.
+"""
+
+import re
+
+import numpy as np
+
+from bnpreg.models.scaling import robust_sd
+
+# 99, 998, 9999.9, 888, 7777, and the -9 of surveys.
+_CODE = re.compile(r"-?(9+[6-9]|8+8|7+7)(\.9+)?|-[789]")
+CODE_RATIO = 3.0  # how many times as far from the median as the next value such a number must be
+ANY_RATIO = 10.0  # and any other number, at the least
+# Under a Pareto tail of index xi, that ratio's log is xi times a standard exponential.
+SURPRISE = 14.0
+TAIL, MOST_VALUES, MOST_SHARE = 20, 4, 0.1
+
+
+def _code(values: np.ndarray, distinct: np.ndarray, side: int) -> float | None:
+    """The last value on one side, if it and any others beyond a gap are written as codes are."""
+    values, distinct = side * values, side * distinct[::side]
+    for count in range(1, min(MOST_VALUES, len(distinct) - 2) + 1):
+        if not _CODE.fullmatch(f"{side * distinct[-count]:.7g}"):
+            return None
+        rest = values[values < distinct[-count]]
+        middle = np.median(rest)
+        if distinct[-count] - middle > CODE_RATIO * max(rest.max() - middle, robust_sd(rest)):
+            return side * distinct[-1]
+    return None
+
+
+def _isolated(values: np.ndarray, distinct: np.ndarray) -> float | None:
+    """The furthest value, if a few lie beyond a gap that the tail before them cannot explain."""
+    middle = np.median(values)
+    distances = np.unique(np.abs(distinct / 2 - middle / 2))[::-1]
+    logs = np.log(distances[distances > 0][: MOST_VALUES + TAIL + 1])
+    for count in range(1, min(MOST_VALUES, len(logs) - 2) + 1):
+        tail = logs[count : count + TAIL + 1]
+        # Hill's estimate, drawn towards a light tail where there are few values to go by.
+        index = ((tail - tail[-1]).sum() + 1) / (len(tail) + 3)
+        gap = logs[count - 1] - logs[count]
+        few = np.mean(np.abs(values / 2 - middle / 2) > distances[count]) <= MOST_SHARE
+        if few and gap > max(np.log(ANY_RATIO), SURPRISE * index):
+            return distinct[np.abs(distinct / 2 - middle / 2).argmax()]
+    return None
+
+
+def far_value(values: np.ndarray) -> float | None:
+    """A value that stands apart from the others as a code does, if there is one."""
+    distinct = np.unique(values)
+    if len(distinct) < 3:
+        return None
+    return _code(values, distinct, 1) or _code(values, distinct, -1) or _isolated(values, distinct)
+
+
+def refuse_far_values(label: str, values: np.ndarray, choice: str = "error") -> None:
+    """Check a vector, or each column of a matrix, unless the user's `choice` is to keep them."""
+    if choice not in ("error", "keep"):
+        raise ValueError(f'far_values={choice!r} is unknown. Choose "error" or "keep".')
+    for j, column in enumerate(values.reshape(len(values), -1).T if choice == "error" else []):
+        if (value := far_value(column)) is not None:
+            where = f"Column {j} of {label}" if values.ndim > 1 else label
+            raise ValueError(
+                f"{where} has the value {value:.12g} in {np.sum(column == value):,} of "
+                f"{len(column):,} rows, far from the others, whose median is "
+                f"{np.median(column[column != value]):.4g}. It would distort their fit. If it "
+                "is a code or a slip, correct it or make it NaN and drop those rows. If it is "
+                'real, take logs of the column, or pass far_values="keep".'
+            )

@@ -1,0 +1,191 @@
+"""A long tail is fitted, a code is refused, and rows far from the data stay sane."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from fits import index_fit, pupils, sample
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import bnpreg as bnp
+from bnpreg.custom_steps.kernels import arithmetic
+from bnpreg.custom_steps.updaters.link import Link
+from bnpreg.models.far_values import far_value
+from bnpreg.models.scaling import compress, decompress
+
+BUILDERS = {
+    "index": lambda *given, **options: bnp.single_index(*given, noise="normal", **options),
+    "surface": lambda *given, **options: bnp.surface(*given, surface_knots=8, **options),
+}
+each_builder = pytest.mark.parametrize("builder", BUILDERS.values(), ids=BUILDERS)
+quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+LINKS = {"linear": lambda u: u, "levelling": lambda u: 4 * u / (3 + np.abs(u))}
+
+
+def firms(link, seed, rows=400):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"sales": rng.lognormal(0, 2.5, rows), "age": rng.normal(size=rows)})
+    truth = link(table["sales"] + 0.5 * table["age"])
+    return table.assign(y=truth + 0.3 * rng.normal(size=rows)), truth
+
+
+@each_builder
+@pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)
+def test_a_long_tailed_covariate_is_fitted(builder, link, interpreted):
+    (train, _), (new, truth) = firms(link, 0), firms(link, 1)
+    model = builder(train, "y", ["sales", "age"])
+    idata = sample(model, 50)
+    summary = bnp.predict_summary(model, idata, new, draws=40, random_seed=0)
+    assert not idata["sample_stats"]["breakdown"].any()
+    errors = (summary["expected_mean"] - truth)[~summary["extrapolated"]]
+    assert np.sqrt(np.mean(errors**2)) < 0.15  # half the noise's sd
+
+
+def test_the_blocks_fit_a_long_tail_too(interpreted):
+    train, truth = firms(LINKS["levelling"], 0)
+    with pm.Model() as model:
+        u = bnp.index(train[["sales", "age"]].to_numpy(), bnp.VonMisesFisher("w", [1, 1]))
+        g = pm.Deterministic("fit", bnp.free_knot_spline("g", u))
+        bnp.normal("y", g, observed=train["y"].to_numpy())
+    fitted = sample(model, 50)["posterior"]["fit"].mean(("chain", "draw"))
+    assert np.sqrt(np.mean((fitted.values - truth) ** 2)) < 0.15
+
+
+def test_knots_are_reported_in_the_units_of_a_long_tailed_covariate(interpreted):
+    train, _ = firms(LINKS["linear"], 0)
+    priors = {"mean_knot_covariance": 1e-12}
+    model = bnp.surface(train, "y", ["sales", "age"], additive_knots=4, priors=priors)
+    found = pm.draw(model["additive_locations"], random_seed=0)
+    wanted = train[["sales", "age"]].quantile((np.arange(4) + 0.5) / 4).T
+    np.testing.assert_allclose(found, wanted, rtol=1e-2, atol=1e-3)
+
+
+@quick
+@given(st.floats(-1e12, 1e12), st.floats(0.1, 10))
+def test_compression_is_odd_and_can_be_undone(z, bend):
+    w = compress(z, bend, np)
+    assert w == -compress(-z, bend, np) and (abs(z) > bend or w == z)
+    assert decompress(w, bend, np) == pytest.approx(z, rel=1e-9)
+
+
+def test_a_matrix_that_is_not_positive_has_no_factor():
+    assert np.isnan(arithmetic.cholesky(np.array([[1.0, 2], [2, 1]]), 2))
+
+
+@pytest.mark.parametrize("fault", [np.nan, FloatingPointError, np.linalg.LinAlgError])
+def test_a_draw_that_cannot_be_computed_is_rejected_and_reported(fault, monkeypatch):
+    (model, _), rng = index_fit(), np.random.default_rng(0)
+
+    def finish(link):
+        if rng.random() < 0.1:
+            if not isinstance(fault, float):
+                raise fault
+            link.spline.coefficients[0] = fault
+
+    monkeypatch.setattr(Link, "finish", finish)
+    idata = sample(model)
+    assert all(np.isfinite(draws).all() for draws in idata["posterior"].values())
+    repeated = np.diff(idata["posterior"]["y_variance"]) == 0
+    assert repeated.any() and (repeated == idata["sample_stats"]["breakdown"][:, 1:]).all()
+    with pytest.warns(bnp.ConvergenceWarning, match="could not be computed"):
+        bnp.diagnose(model, idata)
+
+
+def spending(zeros):
+    table = pupils(300)
+    return table.assign(y=np.exp(table["y"] / 10).mask(np.arange(300) < 300 * zeros, 0))
+
+
+def test_a_spike_under_a_variance_function_is_refused_and_its_mend_works(interpreted):
+    options = {"noise": "dp_skew", "heteroscedastic": True}
+    with pytest.raises(ValueError, match=r"'y' are tied at 0.*censored="):
+        bnp.single_index(spending(0.2), "y", ["a", "b"], **options)
+    idata = sample(bnp.single_index(spending(0.2), "y", ["a", "b"], censored=(0, None), **options))
+    assert not idata["sample_stats"]["breakdown"].any()
+
+
+def test_a_variance_cannot_vanish_on_rows_that_are_all_alike(interpreted):
+    table = pupils(200).assign(y=lambda rows: np.maximum(rows["a"], 0) * rows["y"])
+    model = bnp.single_index(table, "y", ["a", "b"], noise="normal", heteroscedastic=True)
+    idata = sample(model)
+    assert not idata["sample_stats"]["breakdown"].any()
+    assert np.isfinite(bnp.lpds(model, idata.isel(draw=slice(5)), table))
+
+
+TAILS = {
+    "normal": lambda rng, n: rng.normal(50, 10, n),
+    "rating": lambda rng, n: rng.integers(1, 6, n).astype(float),
+    "counts": lambda rng, n: rng.negative_binomial(0.2, 0.05, n).astype(float),
+    "log-normal": lambda rng, n: rng.lognormal(0, 3, n),
+    "pareto": lambda rng, n: rng.pareto(0.6, n),
+    "cauchy": lambda rng, n: rng.standard_cauchy(n),
+    "mostly zero": lambda rng, n: rng.lognormal(3, 2, n) * (rng.random(n) < 0.2),
+}
+
+
+@quick
+@given(st.sampled_from(list(TAILS)), st.integers(100, 3_000), st.integers(0, 2**32))
+def test_a_tail_is_not_a_code(kind, rows, seed):
+    assert far_value(TAILS[kind](np.random.default_rng(seed), rows)) is None
+
+
+@quick
+@given(
+    st.sampled_from(["normal", "rating"]),
+    st.sampled_from([999, 9999, -99, -999, 998, 999.9, 8888, 1e6, -32768, 12345]),
+    st.integers(1, 30),
+    st.integers(0, 2**32),
+)
+def test_a_code_is_found(kind, code, count, seed):
+    values = TAILS[kind](np.random.default_rng(seed), 400)
+    values[:count] = code
+    assert far_value(values) == code
+
+
+@each_builder
+@pytest.mark.parametrize(
+    ("column", "outcome"), [("a", "continuous"), ("y", "count"), ("y", "ordinal")]
+)
+def test_a_code_is_refused_by_name_unless_it_is_kept(builder, column, outcome):
+    table = pupils().assign(y=lambda rows: (rows["y"] / 10).round())
+    table.loc[table.index[:40], column] = [998, 999] * 20
+    with pytest.raises(ValueError, match=f"Column '{column}' has the value 999 in 20 of 120 rows"):
+        builder(table, "y", ["a", "b"], outcome=outcome)
+    kept = builder(table, "y", ["a", "b"], outcome=outcome, far_values="keep")
+    assert kept.table[column].max() == 999
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        lambda v: bnp.free_knot_spline("g", v),
+        lambda v: bnp.thin_plate("f", v[:, None]),
+        lambda v: bnp.index(pm.Data("X", v[:, None]), bnp.VonMisesFisher("w", [1])),
+        lambda v: bnp.dp_normal("y", 0, observed=v),
+    ],
+)
+def test_the_blocks_refuse_a_code(block):
+    with pm.Model(), pytest.raises(ValueError, match="value 9999 in 1 of 121 rows"):
+        block(np.append(pupils()["a"], 9999))
+
+
+@each_builder
+@pytest.mark.parametrize("outcome", ["continuous", "count", "poisson", "negative_binomial"])
+def test_far_rows_are_flagged_and_stay_sane(builder, outcome, interpreted):
+    table, rng = pupils(200), np.random.default_rng(0)
+    table["y"] = rng.poisson(np.exp(1 + np.tanh(table["a"])))
+    table["b"] = table["a"] + 0.1 * table["b"]
+    model = builder(table, "y", ["a", "b"], outcome=outcome)
+    new = {"a": [0, 10, -50, 1e9, 2], "b": [0, 10, 0, 0, -2]}
+    summary = bnp.predict_summary(model, sample(model, 50), new, random_seed=0)
+    assert list(summary["extrapolated"]) == [False, True, True, True, True]
+    assert (summary["expected_mean"].abs() < 11 * table["y"].max()).all()
+
+
+def test_no_training_row_is_flagged():
+    model, idata = index_fit()
+    rows = model.table.astype({"a": "float32"}).assign(school=["p", "new"] * 60)
+    summary = bnp.predict_summary(model, idata, rows, draws=2)
+    assert not summary["extrapolated"].any()
+    assert list(summary["new_group"]) == [False, True] * 60
