@@ -79,9 +79,10 @@ def advice(model: pm.Model, idata: xr.DataTree, bad: pd.DataFrame, wanted: float
         key = "link_slab" if "link_slab" in model else "mean_surface_shrinkage"
         return (
             "The classes are all but separated, so the data put no bound on the latent mean. The "
-            f"probabilities are still usable. To bound it, fix the prior, as in priors={{{key!r}: 1}}."
+            f"probabilities are still usable. To bound it, pass priors={{{key!r}: 1}}."
         )
     if ((bad["r_hat"] > APART) & (bad["own_ess"] > SETTLED)).any():
         return _modes(model)
     least = bad["ess_bulk"].fillna(1).min()
-    return f"The chains move slowly. {_longer(idata, int(np.clip(math.ceil(1.5 * wanted / least), 2, 20)))}"
+    factor = int(np.clip(math.ceil(1.5 * wanted / least), 2, 20))
+    return f"The chains move slowly. {_longer(idata, factor)}"

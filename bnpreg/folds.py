@@ -60,7 +60,7 @@ def assign_folds(
     shuffle: bool | None,
     rng: np.random.Generator,
 ) -> pd.Categorical:
-    """Deal the rows, or their `groups` in `by`, to the folds. `folds` may instead label every row."""
+    """Deal the rows, or their `groups` in `by`, to the folds, unless `folds` labels every row."""
     if np.ndim(folds):
         labels = _labels("folds", folds, index)
         if shuffle or not (groups is None or held_whole(groups, labels)):

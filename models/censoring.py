@@ -31,7 +31,7 @@ def at_limits(y: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
         same = np.abs(y - limit) <= 4 * np.spacing(abs(limit))
         with np.errstate(over="ignore"):
             for short in (np.float32, np.float16):
-                if (y.astype(short) == y).all() and short(limit) % 1:
+                if (y.astype(short) == y).all() and (y % 1).any():
                     same |= y == float(short(limit))
         y = np.where(same, limit, y)
     return y

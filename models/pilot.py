@@ -27,7 +27,7 @@ def _fit_link(u: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     u = (u - centre) / (unit or 1.0)
     gaps = u[:, None] - np.sort(u)[np.arange(1, KNOTS + 1) * len(u) // (KNOTS + 1)]
     basis = np.column_stack([np.ones_like(u), u, np.abs(gaps)])
-    fit = np.linalg.solve(basis.T @ basis + 0.3 * np.eye(KNOTS + 2), basis.T @ y)
+    fit = np.linalg.lstsq(basis.T @ basis + 0.3 * np.eye(KNOTS + 2), basis.T @ y)[0]
     return y - basis @ fit, (fit[1] + np.sign(gaps) @ fit[2:]) / (unit or 1.0)
 
 
@@ -43,7 +43,7 @@ def _refine(Z: np.ndarray, y: np.ndarray, v: np.ndarray) -> tuple[float, np.ndar
             break
         jacobian = slope[:, None] * (Z - np.outer(Z @ v, v))
         ridge = (error / len(y) + 1e-9) * len(v) * np.eye(len(v))
-        v = v + np.linalg.solve(jacobian.T @ jacobian + ridge, jacobian.T @ residual)
+        v = v + np.linalg.lstsq(jacobian.T @ jacobian + ridge, jacobian.T @ residual)[0]
         v = v / np.linalg.norm(v)
     return best
 

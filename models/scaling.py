@@ -10,7 +10,9 @@ from bnpreg.models.constants import resolve, shared
 
 BEND = 3.0  # bulk sds from the centre, past which a long tail is read on a log scale
 NEVER = 1e100  # a bend that no value reaches
-CLIP = 4.0  # robust sds from the median, where the bulk ends
+CLIP = 4.0  # robust sds from the median, where the bulk ends ...
+TAIL = 0.1  # ... unless more than this share of the rows lies beyond
+NARROWEST = 1e-4  # of the sd; a narrower bulk is a tie
 # A tail is long if it inflates the sd by this factor, or reaches this many of the bulk's sds.
 INFLATION, REACH = 1.5, 12.0
 
@@ -22,14 +24,20 @@ def robust_sd(values: np.ndarray) -> float:
 
 
 def winsorised(values: np.ndarray) -> np.ndarray:
-    middle, width = np.median(values), CLIP * robust_sd(values)
-    return values.clip(middle - width, middle + width)
+    """The values, with those beyond the bulk moved to its ends. A second clump is no tail."""
+    (low, middle, high), width = (
+        np.quantile(values, [TAIL, 0.5, 1 - TAIL]),
+        CLIP * robust_sd(values),
+    )
+    return values.clip(min(middle - width, low), max(middle + width, high))
 
 
 def _bulk(values: np.ndarray) -> tuple[float, float, bool]:
     mean, sd, inner = values.mean(), values.std(), winsorised(values)
     long = sd > INFLATION * inner.std() or np.abs(values - mean).max() > REACH * inner.std()
-    return (inner.mean(), inner.std(), True) if long and sd else (mean, sd, False)
+    return (
+        (inner.mean(), max(inner.std(), NARROWEST * sd), True) if long and sd else (mean, sd, False)
+    )
 
 
 def bulk(x: np.ndarray) -> np.ndarray:

@@ -83,9 +83,10 @@ def _pilot(parts: Parts) -> np.ndarray:
     metric = index_metric(parts.design)
     A = whitener(metric)
     weights = A @ pilot_direction(parts.design, A, parts.rough, np.random.default_rng(0))
-    u = (parts.design - resolve("direction_centre", lambda: bulk(parts.design)[0])) @ weights
+    centre, _, tails = bulk(parts.design)
+    u = (parts.design - resolve("direction_centre", lambda: centre)) @ weights
     _, sd, long = bulk(u)
-    unit = sd if long else 1.0
+    unit = sd if long and tails.any() else 1.0
     resolve("direction_metric", lambda: metric * unit**2)
     return np.append(metric @ weights, max(np.abs(u).max() / unit, 1.0))
 

@@ -12,6 +12,7 @@ import bnpreg as bnp
 from bnpreg.custom_steps.kernels import arithmetic
 from bnpreg.custom_steps.updaters.link import Link
 from bnpreg.models.far_values import far_value
+from bnpreg.models.pilot import index_metric, pilot_direction, whitener
 from bnpreg.models.scaling import compress, decompress
 
 BUILDERS = {
@@ -67,6 +68,17 @@ def test_compression_is_odd_and_can_be_undone(z, bend):
     w = compress(z, bend, np)
     assert w == -compress(-z, bend, np) and (abs(z) > bend or w == z)
     assert decompress(w, bend, np) == pytest.approx(z, rel=1e-9)
+
+
+@settings(quick, max_examples=40)
+@given(st.integers(0, 2**32))
+def test_the_pilot_survives_clumps_ties_and_tails(seed):
+    rng = np.random.default_rng(seed)
+    flag, size = rng.random(200) < rng.uniform(0.03, 0.5), rng.lognormal(0, rng.uniform(0, 8), 200)
+    x = np.column_stack([flag, ~flag, size, flag * size + rng.normal(size=200)])
+    x = (x - x.mean(0)) / x.std(0)
+    v = pilot_direction(x, whitener(index_metric(x)), x[:, rng.integers(4)], rng)
+    assert np.linalg.norm(v) == pytest.approx(1)
 
 
 def test_a_matrix_that_is_not_positive_has_no_factor():

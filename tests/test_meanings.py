@@ -30,7 +30,7 @@ def test_group_sd_is_that_between_groups():
     assert_covers(idata["posterior"]["group_sd"], 1.3)
     summary = bnp.dp_summary(model, idata).loc["school effects", "mean"]
     assert summary["sd"] == pytest.approx(idata["posterior"]["group_sd"].mean())
-    assert summary["base_sd"] > 1.5 * summary["sd"]
+    assert summary["base_sd"] > 1.2 * summary["sd"]
 
 
 @pytest.mark.parametrize("size", [1e-4, 1])

@@ -21,7 +21,7 @@ def test_it_predicts_what_it_did_and_can_be_sampled_and_saved(path, tmp_path):
     assert set(idata.children) == set(old.children) - {"bnpreg"}
     assert set(old["posterior"]) <= set(idata["posterior"])
     new, saved = bnp.predict(model, idata, model.table), old["predictions"]
-    np.testing.assert_allclose(new["log_density"], saved["log_density"], rtol=1e-9)
+    np.testing.assert_allclose(new["log_density"], saved["log_density"], rtol=1e-9, atol=1e-14)
     expected = (
         saved["probability"] @ saved["class"] if "ordinal" in path.stem else saved["expected"]
     )

@@ -51,7 +51,7 @@ def by_hand(x=TABLE["a"], y=TABLE["y"], **options):
 
 
 def test_a_hand_written_model_refuses_one_too(interpreted):
-    idata = sample(by_hand(), 10)
+    idata = sample(by_hand(), 30)
     assert np.isfinite(bnp.loo(by_hand(), idata).elpd)
     for changes in [
         {"x": TABLE["b"]}, {"y": -TABLE["y"]}, {"knots": [-1, 0, 1]}, {"inclusion": 0.6},

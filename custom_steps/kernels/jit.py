@@ -1,10 +1,12 @@
 """How kernels are compiled, and how they call a density that they are handed."""
 
+import math
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numba
@@ -67,6 +69,12 @@ if not (hasattr(JITCodeLibrary, "_optimize_final_module") and hasattr(Compiler, 
 _INLINED = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": _Callee}
 
 
+# Outside their domains these give NaN or infinity when compiled, where Python's would raise.
+_COMPILED_MATH = SimpleNamespace(
+    **vars(math) | {name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "sqrt")}
+)
+
+
 class Kernel:
     """A function that Python calls compiled and cached, and that other kernels inline."""
 
@@ -75,10 +83,12 @@ class Kernel:
         function.__qualname__ += f"_{_SOURCES:x}"
         jit = partial(numba.njit, function, _nrt=allocates, **_OPTIONS)
         self.py_func, self.compiled, self._callee = function, jit(nogil=True), jit(**_INLINED)
-        if not numba.config.DISABLE_JIT:
-            self._numba_type_ = numba.typeof(self._callee)
-            with suppress(RuntimeError):  # Numba has found no folder that it can write to.
-                self.compiled.enable_caching()
+        if numba.config.DISABLE_JIT:
+            function.__globals__["math"] = _COMPILED_MATH
+            return
+        self._numba_type_ = numba.typeof(self._callee)
+        with suppress(RuntimeError):  # Numba has found no folder that it can write to.
+            self.compiled.enable_caching()
 
     def __call__(self, *arguments: Any) -> Any:
         return self.compiled(*arguments)

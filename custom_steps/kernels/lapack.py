@@ -1,8 +1,11 @@
 """LAPACK from inside kernels, on strided views. Numba's own need contiguous copies."""
 
+import ctypes
+from typing import Any
+
 import numpy as np
 from llvmlite.binding import add_symbol
-from numba import types
+from numba import config, types
 from numba.extending import get_cython_function_address
 
 from bnpreg.custom_steps.kernels.jit import Array, kernel
@@ -10,9 +13,11 @@ from bnpreg.custom_steps.kernels.jit import Array, kernel
 LOWER = ord("L")  # Fortran sees our arrays transposed.
 
 
-def _routine(name: str) -> types.ExternalFunction:
+def _routine(name: str) -> Any:
     """Kernels call it by a symbol. An address would keep them out of the disk cache."""
     address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+    if config.DISABLE_JIT:
+        return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
     add_symbol(f"bnpreg_{name}", address)
     return types.ExternalFunction(f"bnpreg_{name}", types.void(*[types.voidptr] * 5))
 

@@ -21,7 +21,7 @@ from bnpreg.models.constants import is_random
 from bnpreg.models.outcomes import Latent
 from bnpreg.models.variance_function import LogVariance
 
-# In a draw. Given the labels, the sticks and the concentration hardly move, so these must move them.
+# In a draw. Given the labels, the sticks and the concentration hardly move without these.
 SUMMARY_MOVES = 180
 
 
