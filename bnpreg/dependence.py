@@ -60,9 +60,9 @@ def _with(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
     return copy
 
 
-def _rough(model: Regression, posterior: xr.Dataset, name: str, values: Any) -> np.ndarray:
-    """Each training row's E[y] with a column replaced, from a few draws and over all responses."""
-    fitted = expected(model, posterior.isel(draw=[0, -1]), _with(model.table, name, values))
+def _rough(model: Regression, posterior: xr.Dataset, table: pd.DataFrame) -> np.ndarray:
+    """Each row's E[y], from a few draws and over all responses."""
+    fitted = expected(model, posterior.isel(draw=[0, -1]), table)
     return (fitted.mean((0, 1)) / model.spec.constants["units"][1]).sum(-1)
 
 
@@ -136,7 +136,8 @@ def partial_dependence(
     parts = []
     for covariate in chosen:
         name, values = covariate.name, values_of(model, covariate, points)
-        sample = _stratified(_rough(model, posterior, name, values[len(values) // 2]), rows)
+        middle = _with(model.table, name, values[len(values) // 2])
+        sample = _stratified(_rough(model, posterior, middle), rows)
         curve = _averages(model, posterior, sample, name, values)
         parts.append(_tidy(model, curve, prob, covariate=[name] * len(values), value=values))
     return pd.concat(parts, ignore_index=True)
@@ -170,7 +171,9 @@ def marginal_effects(
             first, *others = map(plain_label, levels)
             step, contrasts = 1.0, [f"{level} - {first}" for level in others]
             settings = [np.full(len(column), level, object) for level in levels]
-        before, after = (_rough(model, posterior, name, setting) for setting in settings[:2])
+        before, after = (
+            _rough(model, posterior, _with(model.table, name, s)) for s in settings[:2]
+        )
         sample = _stratified(after - before, rows)
         means = _averages(model, posterior, sample, name, [s[sample.rows] for s in settings])
         effects, names = (means[:, :, 1:] - means[:, :, :1]) / step, [name] * len(contrasts)
@@ -194,12 +197,16 @@ def variable_importance(
     """
     posterior = posterior_of(builder_model(model, "variable_importance"), idata, draws)
     rng, total = np.random.default_rng(0), len(model.table)
-    picks = np.resize(rng.permutation(total), check_count("rows", rows, 2))
+    picks = np.resize(rng.permutation(total), max(check_count("rows", rows, 2), total))
     table, donors = model.table.iloc[picks], model.table.iloc[rng.permutation(picks)]
-    before, sizes = expected(model, posterior, table), []
-    names = [covariate.name for covariate in model.spec.schema.covariates]
+    names, sizes = [covariate.name for covariate in model.spec.schema.covariates], []
+    usual, whole = _rough(model, posterior, table), None
     for name in names:
         shuffled = _with(table, name, donors[name])
-        sizes.append(np.sqrt(((expected(model, posterior, shuffled) - before) ** 2).mean(2) / 2))
+        sample = _stratified((_rough(model, posterior, shuffled) - usual) ** 2, rows)
+        before = expected(model, posterior, table.iloc[sample.rows]) if whole is None else whole
+        whole = before if total <= rows else None
+        changes = expected(model, posterior, shuffled.iloc[sample.rows]) - before
+        sizes.append(np.sqrt(sample.shares @ changes**2 / 2))
     summary = _tidy(model, np.stack(sizes, 2), prob, covariate=names)
     return summary.sort_values(["response", "mean"], ascending=[True, False], ignore_index=True)

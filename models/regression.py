@@ -13,11 +13,13 @@ from pytensor.tensor import TensorVariable
 
 from bnpreg.models.blocks import double_precision, refuse_masked, stamp
 from bnpreg.models.censoring import at_limits
+from bnpreg.models.column_checks import COUNT_OUTCOMES
 from bnpreg.models.constants import recording, resolve, shared
 from bnpreg.models.effects import by_response, dp_effects, normal_effects
 from bnpreg.models.limits import check_memory
 from bnpreg.models.noise import dp_normal, normal, rough_latent, tie_floor
 from bnpreg.models.parameters import Parameter, decode_prior, encode_prior, parameter
+from bnpreg.models.scaling import levelled
 from bnpreg.models.table import Schema, read_table
 from bnpreg.models.variance_function import variance_function
 
@@ -177,6 +179,8 @@ class Parts:
         model.add_coord("covariate", list(map(str, schema.features)))
         model.add_coord("response", list(map(str, schema.responses)))
         self.x = (self._data("x", "covariate") - shared(schema.centre)) / shared(schema.scale)
+        if schema.outcome in COUNT_OUTCOMES:  # whose mean is an exponential
+            self.x = levelled("x", self.x, self.design)
         if schema.outcome in LOG_LINK:
             self.rough = np.log(self.y + 0.5) - schema.log_exposure(table)
         else:

@@ -87,15 +87,16 @@ def knot_axes(name: str, z: np.ndarray) -> KnotAxes:
 
 
 def _range(x: np.ndarray) -> list[np.ndarray]:
+    """Each column's ends, and how far it may go beyond each."""
     low, middle, high = np.quantile(x, [0, 0.5, 1], axis=0)
-    least = np.apply_along_axis(robust_sd, 0, x)
+    least = np.array([robust_sd(column) for column in x.T])
     return [low, high, np.maximum(middle - low, least), np.maximum(high - middle, least)]
 
 
 def levelled(name: str, x: TensorVariable, values: np.ndarray) -> TensorVariable:
-    """x within the range of its training `values`. Beyond, it levels off at twice their reach.
+    """Each column, which beyond its training `values` levels off at twice their reach.
 
-    No spline says anything true far from its data, and each grows without bound there.
+    It is for functions that would otherwise grow faster than a straight line, far from any data.
     """
     low, high, below, above = map(shared, resolve(f"{name}_range", lambda: _range(values)))
     inside = pt.minimum(pt.maximum(x, low), high)

@@ -15,7 +15,7 @@ from bnpreg.models.far_values import refuse_far_values
 from bnpreg.models.limits import check_coefficients
 from bnpreg.models.parameters import Parameter, coordinate, ours, parameter, support
 from bnpreg.models.pilot import index_metric
-from bnpreg.models.scaling import BEND, NEVER, bulk, compress, decompress, levelled
+from bnpreg.models.scaling import BEND, NEVER, bulk, compress, decompress
 
 INCLUSION = 0.25
 MARGIN = 0.5  # sds of the argument beyond the outer knots, from where the spline is a straight line
@@ -83,10 +83,10 @@ def index(x: Any, omega: TensorVariable, *, far_values: str = "error") -> Tensor
     check_coefficients(values.shape[1], name, "Use fewer covariates.")
     if constant := np.flatnonzero(np.ptp(values, axis=0) == 0).tolist():
         raise ValueError(f"Columns {constant} of x are constant; remove them from the index.")
-    refuse_far_values("x", values, far_values)
+    refuse_far_values("x", values, "keep" if is_random(x) else far_values)
     centre = resolve(f"{name}_centre", lambda: bulk(values)[0])
     metric = resolve(f"{name}_metric", lambda: _bulk_metric(values))
-    return Index()(levelled(name, x, values), omega, shared(centre), shared(metric))
+    return Index()(x, omega, shared(centre), shared(metric))
 
 
 def spread_knots(
@@ -170,7 +170,7 @@ def free_knot_spline(
         mean, sd = resolve(f"{name}_scaling", lambda: bulk(values)[:2])
         if sd == 0:
             raise ValueError(f"The covariate of {name} is constant; remove the term.")
-        u = (levelled(name, u, values) - shared(mean)) / shared(sd)
+        u = (u - shared(mean)) / shared(sd)
     bend = float(resolve(f"{name}_bend", lambda: spline_bend(u)))
     if placement == "percentiles":
         positions = _moving_knots(name, u, count)

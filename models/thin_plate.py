@@ -12,7 +12,16 @@ from pytensor.tensor import TensorVariable
 
 from bnpreg.models.blocks import block
 from bnpreg.models.coefficients import COMPONENTS, Coefficients, prior_precision, shrinkages
-from bnpreg.models.constants import as_data, evaluate, floats, is_resolved, resolve, shared, units
+from bnpreg.models.constants import (
+    as_data,
+    evaluate,
+    floats,
+    is_random,
+    is_resolved,
+    resolve,
+    shared,
+    units,
+)
 from bnpreg.models.far_values import refuse_far_values
 from bnpreg.models.knot_centres import additive_centres, default_counts, kmeans
 from bnpreg.models.limits import check_coefficients, check_memory
@@ -200,7 +209,7 @@ def thin_plate(
     mean, sd = resolve(f"{name}_scaling", lambda: (values.mean(0), values.std(0)))
     if constant := np.flatnonzero(sd <= 1e-14 * np.abs(mean)).tolist():
         raise ValueError(f"Columns {constant} of x are constant; remove them from {name}.")
-    refuse_far_values("x", values, far_values)
+    refuse_far_values("x", values, "keep" if is_random(x) else far_values)
     standard, p = (values - mean) / sd, len(mean)
     bends = np.arange(p) if smooth is None else np.asarray(smooth, dtype="int64")
     labels = list(labels or map(str, range(p)))
@@ -214,7 +223,8 @@ def thin_plate(
 
     axis = coordinate(f"{name}_axis", [labels[j] for j in bends])
     axes = knot_axes(name, standard[:, bends])
-    knots = _knots(name, axes.place(standard[:, bends], np), counts, free_knots, knot_covariance)
+    placed = axes.place(standard[:, bends], np)
+    knots = _knots(name, placed, counts, free_knots, knot_covariance)
     if isinstance(scales, str) and scales == "learn" and not counts[0]:
         scales = "sd"
     geometry = *knots, _lengths(name, scales, lengths, sd[bends] * axes.unit, axis)
@@ -240,5 +250,7 @@ def thin_plate(
         dims=(basis, response),
     )
     ndim = 2 if variance is not None and floats(variance).ndim == 2 else 1
-    z = (levelled(name, x, values) - shared(mean)) / shared(sd)
-    return ThinPlate(ndim=ndim)(z, axes.place(z[:, bends]), *geometry, included, ours(coefficients))
+    z = (x - shared(mean)) / shared(sd)
+    bent = axes.place(z[:, bends])
+    bent = bent if is_random(x) else levelled(name, bent, placed)
+    return ThinPlate(ndim=ndim)(z, bent, *geometry, included, ours(coefficients))

@@ -192,7 +192,13 @@ def test_far_rows_are_flagged_and_stay_sane(builder, outcome, interpreted):
     new = {"a": [0, 10, -50, 1e9, 2], "b": [0, 10, 0, 0, -2]}
     summary = bnp.predict_summary(model, sample(model, 50), new, random_seed=0)
     assert list(summary["extrapolated"]) == [False, True, True, True, True]
-    assert (summary["expected_mean"].abs() < 11 * table["y"].max()).all()
+    # A continuous outcome may follow a straight line, which crosses its range in about two sds.
+    most = (
+        (1 + np.abs(new["a"]) + np.abs(np.subtract(new["a"], new["b"])) * 10)
+        if outcome == "continuous"
+        else 11
+    )
+    assert (summary["expected_mean"].abs() < most * table["y"].max()).all()
 
 
 def test_no_training_row_is_flagged():

@@ -94,7 +94,7 @@ def test_summary_gives_class_probabilities():
 def test_summary_never_holds_rows_by_draws(monkeypatch):
     monkeypatch.setattr(evaluation, "CHUNK", 200)
     (model, idata), new = index_fit(), pupils(10_000)
-    assert bnp.predict_summary(model, idata, new.iloc[:0]).shape == (0, 8)
+    assert bnp.predict_summary(model, idata, new.iloc[:0]).shape == (0, 10)
     bnp.predict_summary(model, idata, new.iloc[:1], draws=2)  # compiles
     tracemalloc.start()
     bnp.predict_summary(model, idata, new, draws=200)

@@ -135,7 +135,9 @@ def test_a_rate_far_outside_the_data_is_the_one_that_counts_are_drawn_from(inter
     idata["posterior"]["link_polynomial"].values[..., 2] = 100
     table = pd.DataFrame({"a": [1e3], "b": [1e3], "school": "p"})
     prediction = bnp.predict(model, idata, table, random_seed=0)
-    np.testing.assert_allclose(prediction["predicted"], prediction["expected"], rtol=1e-5)
+    cap = 10 * (model.table["y"].max() + 0.5)
+    np.testing.assert_allclose(prediction["expected"], cap)
+    assert (abs(prediction["predicted"] - cap) < 5 * np.sqrt(cap)).all()
 
 
 def test_a_missing_column_is_to_be_added():
