@@ -90,9 +90,7 @@ def fit(builder: str, job: dict[str, Any]) -> dict[str, Any]:
     summary = bnp.predict_summary(model, idata, job["data"], draws=200, random_seed=0)
     with warnings.catch_warnings(record=True, action="always") as caught:
         checks = bnp.diagnose(model, idata)
-    schema = model.spec.schema
-    y = schema.response(model.table)
-    y = schema.class_values[y] if schema.levels else y
+    y = model.spec.schema.outcome_values(model.table)
     arrays = [summary.to_numpy(float), *(draws.values for draws in idata.posterior.values())]
     return {
         "result": "fitted" if all(np.isfinite(array).all() for array in arrays) else "not finite",

@@ -82,7 +82,7 @@ def _combine(
     totals, unit = (
         (pointwise, "row") if groups is None else (np.bincount(groups, pointwise), "group")
     )
-    identity = Rows.of(schema.response(table) if schema else None, table, groups)
+    identity = Rows.of(schema.outcome_values(table) if schema else None, table, groups)
     return CrossValidation(
         rows=identity,
         pointwise=pd.Series(pointwise, fold.index, name="elpd"),

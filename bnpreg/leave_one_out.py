@@ -69,7 +69,7 @@ def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> 
         )
     total, se, parameters, _ = elpd.azstats.loo_summary(p)
     return LeaveOneOut(
-        rows=Rows.of(model.spec.schema.response(model.table), model.table),
+        rows=Rows.of(model.spec.schema.outcome_values(model.table), model.table),
         elpd=total,
         se=se,
         p=parameters,

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bnpreg.models.frames import Frame
 
+DISTINCT = 0.9  # share of the outcomes, past which few rows could trade places unseen
 MEND = "Fit every model to one table, in one order, and drop incomplete rows beforehand."
 
 
@@ -26,34 +27,52 @@ def _digests(values: Any) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Rows:
-    """Digests of the scored outcome, of the table's columns, and of the rows that share a score."""
+    """Digests of the scored outcome, of the table, and of the rows that share a score."""
 
     outcome: int | None
-    columns: dict[str | None, tuple[int, int]]
+    distinct: bool  # whether the outcome alone tells the rows apart
+    index: int | None  # None if it only counts the rows
+    columns: dict[str, tuple[int, int]]
     units: int | None
 
     @classmethod
     def of(cls, outcome: Any, table: Any = None, units: np.ndarray | None = None) -> "Rows":
-        columns: dict[str | None, Any] = {}
+        index, columns = None, {}
         if table is not None:
             frame = Frame(table)
-            columns = {name: frame.column(j) for j, name in enumerate(frame.names)}
-            columns[None] = frame.index.to_flat_index()
+            columns = {name: _digests(frame.column(j)) for j, name in enumerate(frame.names)}
+            if not frame.index.equals(pd.RangeIndex(len(frame.index))):
+                index = _digests(frame.index.to_flat_index())[0]
         return cls(
             None if outcome is None else _digests(outcome)[0],
-            {name: _digests(values) for name, values in columns.items()},
+            outcome is not None and len(np.unique(outcome)) > DISTINCT * np.size(outcome),
+            index,
+            columns,
             None if units is None else _digests(units)[0],
         )
 
+    def _same_table(self, other: "Rows") -> bool:
+        """A column may have been transformed, and an index reset, but hardly both at once."""
+        shared = [
+            (own, other.columns[name])
+            for name, own in self.columns.items()
+            if name in other.columns
+        ]
+        if any(one[1] == two[1] and one[0] != two[0] for one, two in shared):
+            return False
+        if self.index == other.index:
+            return True
+        labelled = None not in (self.index, other.index)
+        return all(one == two for one, two in shared) and (len(shared) > 1 or not labelled)
+
     def refuse_others(self, other: "Rows") -> None:
-        if None not in (self.outcome, other.outcome) and self.outcome != other.outcome:
+        known = None not in (self.outcome, other.outcome)
+        if known and self.outcome != other.outcome:
             raise ValueError(
                 f"These scores are of different rows, or of outcomes on different scales. {MEND}"
             )
-        for name in self.columns.keys() & other.columns.keys():
-            (order, content), (other_order, other_content) = self.columns[name], other.columns[name]
-            if content == other_content and order != other_order:
-                raise ValueError(f"These scores have their rows in different orders. {MEND}")
+        if not ((known and self.distinct) or self._same_table(other)):
+            raise ValueError(f"These scores are of different rows, or in different orders. {MEND}")
         if self.units != other.units:
             raise ValueError(
                 "These scores count different groups of rows as independent. "

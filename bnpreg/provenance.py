@@ -81,13 +81,27 @@ def thinned(posterior: xr.Dataset, draws: int | None) -> xr.Dataset:
     return posterior.isel(draw=np.arange(each) * posterior.sizes["draw"] // each)
 
 
-def posterior_of(model: pm.Model, idata: Any, draws: int | None = None) -> xr.Dataset:
-    """The posterior, thinned to about `draws`, if the trace has the model's data and options."""
+def posterior_of(
+    model: pm.Model, idata: Any, draws: int | None = None, *, whole: bool = False
+) -> xr.Dataset:
+    """The posterior, thinned to about `draws`, if the trace has the model's data and options.
+
+    With `whole`, every variable in it must be the model's too.
+    """
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata:
         raise TypeError("idata must be the result of pm.sample, with a posterior group.")
     posterior = idata["posterior"].to_dataset().transpose("chain", "draw", ...)
     if absent := [rv.name for rv in model.free_RVs if rv.name not in posterior]:
         raise ValueError(f"The trace lacks {absent}. {OWN}, sampled without var_names.")
+    # A builder's options are in the trace. Of a user's own terms, only their variables are.
+    known = {*model.named_vars, *(value.name for value in model.value_vars)}
+    if (foreign := sorted(set(map(str, posterior)) - known)) and (
+        whole or not isinstance(model, Regression)
+    ):
+        raise ValueError(
+            f"The posterior has {foreign}, which the model lacks. {OWN}, and keep what you derive "
+            "from it in another group."
+        )
     for dim, labels in model.coords.items():
         if labels is None or dim not in posterior.dims:
             continue

@@ -117,12 +117,7 @@ def save(path: str | os.PathLike, model: Regression, idata: xr.DataTree) -> None
     if not isinstance(model, Regression):
         raise TypeError(f"save cannot store a hand-written model. {BY_HAND}")
     refuse_altered(model, BY_HAND)
-    known = {*model.named_vars, *(value.name for value in model.value_vars)}
-    if foreign := sorted(set(map(str, posterior_of(model, idata))) - known):
-        raise ValueError(
-            f"The posterior has {foreign}, which the model lacks. Pass this model's own trace, "
-            "and keep what you derive from it in another group."
-        )
+    posterior_of(model, idata, whole=True)
     tree = _converted(idata, _to_text)
     tree[GROUP] = _encode_model(model)
 

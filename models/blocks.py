@@ -32,7 +32,7 @@ def _parts(value: Any) -> Iterator[Any]:
     if not isinstance(value, Variable):
         numbers = np.asarray(value, object).size and np.asarray(value).dtype.kind in "biuf"
         yield np.asarray(value, float) if numbers else str(np.asarray(value, object).tolist())
-    elif not value.name and value.owner and isinstance(op := value.owner.op, pm.Distribution):
+    elif value.owner and isinstance(op := value.owner.op, pm.Distribution):
         yield type(op).__name__
         yield from (evaluate(p) for p in op.dist_params(value.owner) if not is_random(p))
 

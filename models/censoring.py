@@ -24,11 +24,13 @@ def censoring_limits(censored: Any) -> tuple[float, float]:
 def at_limits(y: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
     """The outcome, with each value that differs from a limit only by rounding put on that limit.
 
-    The rounding is that of the shortest float that holds every value, whatever now stores them.
+    That is rounding to six digits, as on the way through a file, unless the outcome varies only in
+    later ones. It is also that of the shortest float that holds every value, whatever stores them.
     """
     y = y.astype(float, copy=False)
     for limit in filter(math.isfinite, limits):
-        same = np.abs(y - limit) <= 4 * np.spacing(abs(limit))
+        rounding = min(5e-6 * abs(limit), 1e-4 * np.ptp(y) if y.size else 0)
+        same = np.abs(y - limit) <= max(4 * np.spacing(abs(limit)), rounding)
         with np.errstate(over="ignore"):
             for short in (np.float32, np.float16):
                 if (y.astype(short) == y).all() and (y % 1).any():

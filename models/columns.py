@@ -29,7 +29,8 @@ _INVISIBLE = re.compile(r"[\x00\u00ad\u200b\u2060\ufeff]")
 _FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
 
 _BYTES = re.compile(r"""^b(['"])(.*)\1$""")
-_MIDNIGHT = re.compile(r"[ T]00:00(:00(\.0+)?)?$")
+_MIDNIGHT = re.compile(r"[ T]00:00(:00(\.0+)?)?(Z|\+00:00)?$")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _NUMERAL = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d\d?)?", re.ASCII | re.IGNORECASE)
 _PUNCTUATION = re.compile(r"[.,'’_/]|(?<=\w)[-–](?=\w)")
 _ZEROS = re.compile(r"(?<!\d)0+(?=\d)")
@@ -135,9 +136,10 @@ def loosely(label: Label) -> str:
 def roughly(label: Label) -> str:
     """Return one key for a label as other programs and other typists might write it.
 
-    That adds to `loosely` bytes, accents, punctuation, leading zeros and the precision of numbers.
+    Beyond `loosely`, it ignores bytes, quotes, accents, punctuation and how a number is written.
     """
-    text = _MIDNIGHT.sub("", _BYTES.sub(r"\2", str(label)).strip())
+    text = _MIDNIGHT.sub("", _BYTES.sub(r"\2", str(label)).strip(" \t'\""))
+    text = text.replace(",", "") if _THOUSANDS.fullmatch(text) else text
     if _NUMERAL.fullmatch(text):
         number = Decimal(text.replace(",", "."))
         return f"{number.normalize():f}" if number == number.to_integral() else f"{number:.6e}"

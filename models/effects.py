@@ -122,12 +122,15 @@ def dp_effects(
     """Each row's group effect, where the effects follow DP(concentration, Normal(0, sd)).
 
     The DP is truncated at `atoms`. The trace has `sd` as `{name}_base_sd`, and as `{name}_sd` the
-    sd of the effects' distribution. The other arguments are those of `normal_effects`.
+    sd of the effects' distribution, over the atoms that groups take.
+    The other arguments are those of `normal_effects`.
     """
     codes, dims = _groups(name, group, dims)
     sticks, atom = stick_breaking(name, atoms, concentration, 1.0)
     values = ours(pm.Normal(f"{name}_atoms", 0, _sd(name, sd, scale, "base_sd"), dims=atom))
-    weights = pt.exp(log_weights(sticks))
-    derived(f"{name}_sd", pt.sqrt((weights * (values - (weights * values).sum()) ** 2).sum()))
     labels = ours(StickLabels(f"{name}_label", sticks, dims=dims))
+    # An atom that no group takes is a draw from the prior, and would swamp a small sd.
+    weights = pt.exp(log_weights(sticks)) * pt.zeros_like(values)[labels].set(1)
+    weights /= weights.sum()
+    derived(f"{name}_sd", pt.sqrt((weights * (values - (weights * values).sum()) ** 2).sum()))
     return Effects()(codes, pm.Deterministic(f"{name}_effect", AtomOf()(labels, values), dims=dims))

@@ -14,36 +14,45 @@ _CODE = re.compile(r"-?(9+[6-9]|8+8|7+7)(\.9+)?|-[789]")
 CODE_RATIO = 3.0  # how many times as far from the median as the next value such a number must be
 ANY_RATIO = 10.0  # and any other number, at the least
 # Under a Pareto tail of index xi, that ratio's log is xi times a standard exponential.
-SURPRISE = 14.0
-TAIL, MOST_VALUES, MOST_SHARE = 20, 4, 0.1
+SURPRISE = 11.0
+NEAR = 0.95  # of a code's size, from where a number is of its family, as 994 is of 999's
+TAIL, MOST_VALUES, MOST_SHARE = 20, 10, 0.1
+
+
+def _like_a_code(value: float) -> bool:
+    return any(_CODE.fullmatch(f"{value:.{digits}g}") for digits in (7, 15))  # float32, float64
 
 
 def _code(values: np.ndarray, distinct: np.ndarray, side: int) -> float | None:
-    """The last value on one side, if it and any others beyond a gap are written as codes are."""
+    """The last value on one side, if it is written as a code, and lies with its like past a gap."""
     values, distinct = side * values, side * distinct[::side]
     for count in range(1, min(MOST_VALUES, len(distinct) - 2) + 1):
-        if not _CODE.fullmatch(f"{side * distinct[-count]:.7g}"):
+        value = distinct[-count]
+        if not (
+            _like_a_code(side * value) or (count > 1 and value >= NEAR * distinct[-count + 1] > 0)
+        ):
             return None
-        rest = values[values < distinct[-count]]
+        rest = values[values < value]
         middle = np.median(rest)
-        if distinct[-count] - middle > CODE_RATIO * max(rest.max() - middle, robust_sd(rest)):
+        if value - middle > CODE_RATIO * max(rest.max() - middle, robust_sd(rest)):
             return side * distinct[-1]
     return None
 
 
-def _isolated(values: np.ndarray, distinct: np.ndarray) -> float | None:
+def _isolated(values: np.ndarray) -> float | None:
     """The furthest value, if a few lie beyond a gap that the tail before them cannot explain."""
-    middle = np.median(values)
-    distances = np.unique(np.abs(distinct / 2 - middle / 2))[::-1]
-    logs = np.log(distances[distances > 0][: MOST_VALUES + TAIL + 1])
-    for count in range(1, min(MOST_VALUES, len(logs) - 2) + 1):
-        tail = logs[count : count + TAIL + 1]
-        # Hill's estimate, drawn towards a light tail where there are few values to go by.
+    distances = np.abs(values / 2 - np.median(values) / 2)
+    logs = np.sort(np.log(distances[distances > 0]))[::-1]
+    firsts = np.flatnonzero(np.diff(logs, prepend=np.inf))  # of each distinct distance
+    for count in range(1, min(MOST_VALUES, len(firsts) - 2) + 1):
+        far, measured = firsts[count], len(firsts) - count >= TAIL / 2
+        # Hill's estimate. Among a few distinct values, ties would make any tail look light.
+        tail = (logs[far:] if measured else logs[firsts[count:]])[: TAIL + 1]
         index = ((tail - tail[-1]).sum() + 1) / (len(tail) + 3)
-        gap = logs[count - 1] - logs[count]
-        few = np.mean(np.abs(values / 2 - middle / 2) > distances[count]) <= MOST_SHARE
-        if few and gap > max(np.log(ANY_RATIO), SURPRISE * index):
-            return distinct[np.abs(distinct / 2 - middle / 2).argmax()]
+        apart = logs[far - 1] - logs[far] > max(np.log(ANY_RATIO), SURPRISE * index)
+        # Many rows at each of a few values are a design, as of doses.
+        if apart and (far <= MOST_SHARE * len(values) or (measured and count == 1)):
+            return values[distances.argmax()]
     return None
 
 
@@ -52,7 +61,7 @@ def far_value(values: np.ndarray) -> float | None:
     distinct = np.unique(values)
     if len(distinct) < 3:
         return None
-    return _code(values, distinct, 1) or _code(values, distinct, -1) or _isolated(values, distinct)
+    return _code(values, distinct, 1) or _code(values, distinct, -1) or _isolated(values)
 
 
 def refuse_far_values(label: str, values: np.ndarray, choice: str = "error") -> None:

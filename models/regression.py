@@ -10,6 +10,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
+from scipy.special import gammaincinv
 
 from bnpreg.models.blocks import double_precision, refuse_masked, stamp
 from bnpreg.models.censoring import at_limits
@@ -253,9 +254,16 @@ class Parts:
         )
         return None
 
+    def _ceiling(self) -> float:
+        """Of the log rate. A short exposure raises it only if its count proves a high rate."""
+        exposure = np.exp(self.schema.log_exposure(self.table))
+        usual = (self.y + 0.5) / np.maximum(exposure, np.median(exposure))
+        proven = np.nan_to_num(gammaincinv(self.y, 1e-3)) / exposure
+        return np.log(RATE_CEILING * max(usual.max(), proven.max()))
+
     def _observe_counts(self, mean: TensorVariable, observed: TensorVariable) -> None:
         # Where the data say little, a few draws of the exponential would swamp its mean.
-        ceiling = shared(resolve("y_ceiling", lambda: self.rough.max() + np.log(RATE_CEILING)))
+        ceiling = shared(resolve("y_ceiling", self._ceiling))
         if self.schema.exposure is not None:
             log_exposure = self._data("log_exposure")
             mean, ceiling = mean + log_exposure, ceiling + log_exposure

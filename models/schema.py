@@ -212,6 +212,11 @@ class Schema:
         values = np.array(table[list(self.responses)], dtype=dtype, order="C")
         return values[:, 0] if len(self.responses) == 1 else values
 
+    def outcome_values(self, table: pd.DataFrame) -> np.ndarray:
+        """Return the response on the scale of its predictions."""
+        response = self.response(table)
+        return self.class_values[response] if self.levels else response
+
     def codes(self, table: pd.DataFrame, name: str) -> tuple[np.ndarray, tuple[Label, ...]]:
         """Return each row's group, and the unseen labels, which are numbered after the known."""
         levels = {group.name: group.levels for group in self.groups}[str(name)]

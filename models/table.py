@@ -23,7 +23,7 @@ type Names = Hashable | Iterable[Hashable]
 
 OUTCOMES = ("continuous", "binary", "ordinal", *checks.COUNT_OUTCOMES)
 FEWEST_ROWS = 3
-_NEGATION = re.compile(r"\s*(no|n|not|non|none|never|false)\b", re.IGNORECASE)
+_NEGATION = re.compile(r"\s*(?i:no|n|not|non|none|never|false)(?![^\W_A-Z]|(?<=[A-Z])[A-Z])")
 
 
 def read_table(
@@ -207,15 +207,20 @@ def _settle(role: str, column: Column, outcome: str) -> Column:
     return _event_last(column) if role == "y" and outcome == "binary" else column
 
 
+def _negates(label: str, other: str) -> bool:
+    """As "no", "not_cured" and "NoDisease" do anything, and "noncancer" does "cancer"."""
+    prefixed = loosely(label) in (prefix + loosely(other) for prefix in ("no", "not", "non"))
+    return prefixed or bool(_NEGATION.match(label))
+
+
 def _event_last(column: Column) -> Column:
-    """Order two labels that the user has not: a negation first, or else alphabetically."""
-    levels = list(column.levels)
-    text = all(isinstance(level, str) for level in levels)
-    if not text or column.values.ordered or levels != sorted(levels):
+    """Order two labels, unless the user has: a negation first, or else whatever their case."""
+    levels = [level for level in column.levels if isinstance(level, str)]
+    if len(levels) < 2 or column.values.ordered:
         return column
-    return column.with_levels(
-        sorted(levels, key=lambda v: (not _NEGATION.match(str(v)), loosely(v)))
-    )
+    first, second = sorted(levels, key=loosely) if levels == sorted(levels) else levels
+    swapped = _negates(second, first) and not _negates(first, second)
+    return column.with_levels([second, first] if swapped else [first, second])
 
 
 def _numbers(role: str, column: Column) -> np.ndarray | None:

@@ -145,14 +145,33 @@ def test_a_tail_is_not_a_code(kind, rows, seed):
 @quick
 @given(
     st.sampled_from(["normal", "rating"]),
-    st.sampled_from([999, 9999, -99, -999, 998, 999.9, 8888, 1e6, -32768, 12345]),
-    st.integers(1, 30),
+    st.sampled_from(
+        [999, 9999, -99, -999, 998, 999.9, 8888, 1e6, -32768, 12345, 99999999, 999999.99, 900]
+    ),
+    st.integers(1, 40),
     st.integers(0, 2**32),
 )
 def test_a_code_is_found(kind, code, count, seed):
     values = TAILS[kind](np.random.default_rng(seed), 400)
     values[:count] = code
     assert far_value(values) == code
+
+
+@pytest.mark.parametrize("codes", [[994, 999], [995, 996, 997, 998, 999], [999, 9990, 9999], [1e8]])
+def test_a_family_of_codes_is_found_in_any_share_of_rows(codes):
+    ages = np.random.default_rng(0).integers(18, 65, 500).astype(float)
+    ages[:150] = np.resize(codes, 150)
+    assert far_value(ages) == codes[-1]
+
+
+def test_a_short_exposure_lifts_the_cap_only_by_a_count_that_proves_a_high_rate():
+    def cap(count):
+        table = pupils(40).assign(y=[count, *[1, 2, 3] * 13], time=[1e-4, *[1] * 39])
+        options = {"outcome": "poisson", "exposure": "time", "far_values": "keep"}
+        return np.exp(bnp.single_index(table, "y", "a", **options).spec.constants["y_ceiling"])
+
+    assert cap(0) == pytest.approx(35)
+    assert cap(20) > 20 / 1e-4
 
 
 @each_builder

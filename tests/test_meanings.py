@@ -33,6 +33,14 @@ def test_group_sd_is_that_between_groups():
     assert summary["base_sd"] > 1.2 * summary["sd"]
 
 
+def test_group_sd_is_small_where_groups_are_alike_and_the_signal_is_strong():
+    table = pupils(400).assign(
+        school=np.arange(400) % 20, y=lambda rows: 20 * rows["a"] + rows["b"]
+    )
+    model = bnp.single_index(table, "y", "a", group="school", knots=3, noise="normal")
+    assert sample(model)["posterior"]["group_sd"].mean() < 1 / np.sqrt(20)  # a group's own error
+
+
 @pytest.mark.parametrize("size", [1e-4, 1])
 def test_y_variance_is_the_residual_covariance_under_dp_noise(size):
     rng, table, covariance = np.random.default_rng(0), pupils(600), np.array([[1, 1.2], [1.2, 4]])
@@ -55,13 +63,26 @@ def test_numeric_ordinal_labels_keep_their_values(labels):
 
 @pytest.mark.parametrize(
     ("absent", "event"),
-    [("no", "Yes"), ("N", "y"), ("false", "TRUE"), ("not cured", "cured"), ("alive", "Dead")],
+    [
+        ("no", "Yes"),
+        ("N", "y"),
+        ("false", "TRUE"),
+        ("not cured", "cured"),
+        ("alive", "Dead"),
+        ("not_cured", "cured"),
+        ("NoDisease", "Disease"),
+        ("noncancer", "cancer"),
+        ("acute", "normal"),
+        ("ACUTE", "NORMAL"),
+    ],
 )
 @pytest.mark.parametrize("dtype", ["str", "category"])
 def test_the_event_does_not_depend_on_case_and_is_no_negation(absent, event, dtype):
     table = pupils(20).assign(y=[absent, event] * 10).astype({"y": dtype})
     assert read_table(table, "y", "a", outcome="binary")[0].levels == (absent, event)
-    table["y"] = pd.Categorical(table["y"], [event, absent], ordered=True)
+    table["y"] = pd.Categorical(["Yes", "No"] * 10, ["Yes", "No"])
+    assert read_table(table, "y", "a", outcome="binary")[0].levels == ("No", "Yes")
+    table["y"] = pd.Categorical([absent, event] * 10, [event, absent], ordered=True)
     assert read_table(table, "y", "a", outcome="binary")[0].levels == (event, absent)
 
 
@@ -93,6 +114,13 @@ def test_a_short_float_at_a_limit_is_censored(limit, dtype, widened):
     schema, clean = read_table(table, "y", "a", censored=(None, limit), far_values="keep")
     assert ((clean["y"] == limit) == (table["y"] == table["y"].max())).all()
     assert (schema.clean(table)["y"] == clean["y"]).all()
+
+
+def test_a_limit_that_a_file_has_rounded_is_censored():
+    y = np.minimum(np.log(pupils()["y"]), np.log(55))
+    table = pupils().assign(y=[float(f"{value:.6g}") for value in y])
+    clean = read_table(table, "y", "a", censored=(None, np.log(55)))[1]
+    assert ((clean["y"] == np.log(55)) == (y == np.log(55))).all()
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, lambda y: pm.Data("seen", y)])

@@ -44,6 +44,7 @@ def test_names_whose_meaning_changed_are_migrated():
     atom = (np.exp(log_weights(old["y_sticks"].values, np)) * old["y_variances"].values).sum(-1)
     np.testing.assert_allclose(new["y_variance"], old["y_variance"] * atom[..., None, None])
     weights = np.exp(log_weights(old["group_1_sticks"].values[0, 0], np))
+    weights *= np.isin(np.arange(len(weights)), old["group_1_label"][0, 0])
     variance = np.cov(old["group_1_atoms"][0, 0], aweights=weights, ddof=0)
     assert new["group_1_sd"][0, 0] == pytest.approx(np.sqrt(variance))
     np.testing.assert_array_equal(idata["constant_data"]["x"][:, 0], model.table["age"])

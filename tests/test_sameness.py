@@ -16,6 +16,7 @@ from scipy.special import logsumexp
 import bnpreg as bnp
 from bnpreg import joint_score
 from bnpreg.models.dirichlet import log_weights
+from bnpreg.pairing import Rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::bnpreg.ConvergenceWarning", "ignore:Pareto")
 QUICK = {"draws": 30, "tune": 30, "cores": 1, "random_seed": 0, "progressbar": False}
@@ -44,9 +45,10 @@ def test_every_function_refuses_another_models_trace(other, tmp_path):
             call(model, idata)
 
 
-def by_hand(x=TABLE["a"], y=TABLE["y"], **options):
+def by_hand(x=TABLE["a"], y=TABLE["y"], own=False, **options):
     with pm.Model() as model:
-        bnp.normal("y", bnp.free_knot_spline("g", x, **{"knots": 3} | options), observed=y)
+        g = bnp.free_knot_spline("g", x, **{"knots": 3} | options)
+        bnp.normal("y", g + pm.Normal("own") if own else g, observed=y)
     return model
 
 
@@ -60,6 +62,8 @@ def test_a_hand_written_model_refuses_one_too(interpreted):
         for call in (bnp.loo, bnp.diagnose):
             with pytest.raises(ValueError, match="this model's own trace"):
                 call(by_hand(**changes), idata)
+    with pytest.raises(ValueError, match=r"\['own'\], which the model lacks"):
+        bnp.loo(by_hand(), sample(by_hand(own=True), 5))
 
 
 @pytest.mark.parametrize(
@@ -68,6 +72,7 @@ def test_a_hand_written_model_refuses_one_too(interpreted):
         ("007", 7), ("S07", "S7"), ("12.0", "12"), (12, "1.2e1"), (0.1, np.float32(0.1)),
         ("1,5", 1.5), (b"Oslo", "Oslo"), ("Zürich", "Zurich"), ("St. Mary's", "St Marys"),
         ("north_east", "North-East"), ("2020-03-01 00:00:00", "2020-03-01"),
+        ("1,000", 1000), ("2020-03-01T00:00:00Z", "2020-03-01"), ('"a"', "a"),
     ],
 )  # fmt: skip
 def test_a_known_group_in_another_spelling_is_refused(known, asked):
@@ -115,6 +120,19 @@ def test_compare_refuses_other_rows_and_takes_the_same():
     tied = TABLE.assign(y=(TABLE["y"] / 5).round()).sort_values("y")
     with pytest.raises(ValueError, match="different orders"):
         az.compare({"one": loo(tied), "other": loo(tied.sort_values(["y", "a"]))})
+
+
+def test_rows_with_tied_outcomes_are_told_apart_by_the_rest_of_the_table():
+    table = TABLE.assign(y=np.arange(120) >= 100).sample(frac=1, random_state=0).sort_values("y")
+
+    def refuse(one, other):
+        Rows.of(one["y"].to_numpy(int), one).refuse_others(Rows.of(other["y"].to_numpy(int), other))
+
+    refuse(table, table.reset_index(drop=True))
+    refuse(table, table.assign(a=np.exp(table["a"])))
+    for columns in (["y", "a"], ["y"]):
+        with pytest.raises(ValueError, match="different rows"):
+            refuse(table[columns][10:], table[columns].drop(table.index[50:60]))
 
 
 def test_grouped_folds_count_groups():

@@ -82,8 +82,7 @@ def plot_link(
     schema = require(model, "single_index", "plot_link").spec.schema
     posterior, table = posterior_of(model, idata, draws), some_rows(model)
     rows = _link(model, posterior, table)
-    u, y = rows.u.mean((0, 1)), schema.response(table) / np.exp(schema.log_exposure(table))
-    y = schema.class_values[y.astype(int)] if schema.levels else y
+    u, y = rows.u.mean((0, 1)), schema.outcome_values(table) / np.exp(schema.log_exposure(table))
     grid = np.linspace(u.min(), u.max(), POINTS)
     summary = interval(_link(model, posterior, table, grid).curve, prob)
 
