@@ -1,6 +1,7 @@
 """Why chains have not mixed, as far as their trace tells, and what would mend it."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ CERTAIN = 8.0  # a latent mean that leaves no doubt of the class
 
 
 def _stat(idata: xr.DataTree, name: str) -> np.ndarray:
-    stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
+    stats: Any = idata["sample_stats"] if "sample_stats" in idata.children else {}
     return np.asarray(stats[name]) if name in stats else np.zeros(1, int)
 
 

@@ -131,7 +131,7 @@ def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
     warning names the likely cause and its mend.
     """
     posterior, tables = posterior_of(model, idata), []
-    flat = {}
+    flat: dict[str, np.ndarray] = {}
     for name, draws in chain(
         *(part(model, posterior) for part in (_variables, _clusters, _fitted))
     ):

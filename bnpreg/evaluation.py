@@ -169,17 +169,24 @@ def arrays_of(posterior: xr.Dataset) -> dict[str, np.ndarray]:
     return {str(name): variable.values for name, variable in posterior.data_vars.items()}
 
 
+def _known_effects(draws: dict[str, np.ndarray], name: str) -> np.ndarray:
+    if f"{name}_effect" in draws:
+        return draws[f"{name}_effect"]
+    return np.take_along_axis(draws[f"{name}_atoms"], draws[f"{name}_label"], -1)
+
+
 def chunks(
     model: Regression,
     posterior: xr.Dataset,
     table: pd.DataFrame,
     names: Sequence[str],
     random_seed: Any = 0,
-    new_effects: dict[str, np.ndarray] | None = None,
+    new_effects: Callable[[str, Sequence[Any]], np.ndarray] | None = None,
 ) -> Iterator[tuple[slice, list[np.ndarray]]]:
     """The named quantities, as chain by draw by row, for each chunk of a clean table.
 
-    The effects of its unseen groups are drawn, unless `new_effects` has them by prefix.
+    The effects of its unseen groups are drawn, unless `new_effects` gives them from a variable's
+    prefix and the groups' labels.
     """
     schema, rng = model.spec.schema, np.random.default_rng(random_seed)
     evaluator = compiled(
@@ -195,18 +202,10 @@ def chunks(
         for position, grouping in enumerate(schema.groups):
             unseen = schema.codes(rows, grouping.name)[1]
             for name in effect_names(model, position):
-                if f"{name}_effect" in draws:
-                    effects = draws[f"{name}_effect"]
-                else:
-                    effects = np.take_along_axis(draws[f"{name}_atoms"], draws[f"{name}_label"], -1)
+                effects = [_known_effects(draws, name)]
                 if unseen and new_effects:
-                    numbered = pd.Index(schema.codes(table, grouping.name)[1], dtype=object)
-                    new = new_effects[name][
-                        ..., numbered.get_indexer(pd.Index(unseen, dtype=object))
-                    ]
+                    effects.append(new_effects(name, unseen))
                 elif unseen:
-                    new = population(model, posterior, name).draw(name, unseen, seed)
-                extended[f"{name}_effect"] = (
-                    np.concatenate([effects, new], -1) if unseen else effects
-                )
+                    effects.append(population(model, posterior, name).draw(name, unseen, seed))
+                extended[f"{name}_effect"] = np.concatenate(effects, -1) if unseen else effects[0]
         yield slice(start, start + len(rows)), evaluator(data, extended)

@@ -4,8 +4,8 @@ A new group's rows share one unknown effect. A single draw of it would rarely su
 is summed over a DP's atoms, or integrated on a grid that follows its normal posterior.
 """
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,7 @@ class Unknown(NamedTuple):
 
     name: str
     codes: np.ndarray
+    numbers: dict[Any, int]  # of the new groups' labels
 
 
 def _on_grid(sd: np.ndarray, groups: int, log_likelihood: LogLikelihood) -> np.ndarray:
@@ -85,7 +86,8 @@ def _unknowns(model: Regression, table: pd.DataFrame) -> list[Unknown]:
     for position, grouping in enumerate(schema.groups):
         codes, unseen = schema.codes(table, grouping.name)
         codes = np.maximum(codes - len(grouping.levels), -1)
-        found += [Unknown(name, codes) for name in effect_names(model, position) if unseen]
+        numbers = {label: number for number, label in enumerate(unseen)}
+        found += [Unknown(name, codes, numbers) for name in effect_names(model, position) if unseen]
     return sorted(found, key=lambda unknown: ((unknown.codes < 0).sum(), unknown.codes.max()))
 
 
@@ -111,22 +113,28 @@ def _nested(
     posterior: xr.Dataset,
     table: pd.DataFrame,
     unknowns: list[Unknown],
-    given: dict[str, np.ndarray],
+    given: dict[str, tuple[Unknown, np.ndarray]],
     holders: np.ndarray,
 ) -> np.ndarray:
     """The log density of the rows of each holder, given some new effects and over the others."""
     count = holders.max() + 1
+
+    def new_effects(name: str, labels: Sequence[Any]) -> np.ndarray:
+        unknown, effects = given[name]
+        return effects[..., [unknown.numbers[label] for label in labels]]
+
     if not unknowns:
-        parts = chunks(model, posterior, table, ["log_density"], new_effects=given)
+        parts = chunks(model, posterior, table, ["log_density"], new_effects=new_effects)
         return np.sum([_totals(values, holders[rows], count) for rows, [values] in parts], 0)
     # A holder's rows in known groups stand as one more group, whose effect nothing reads.
-    (name, codes), groups = unknowns[0], unknowns[0].codes.max() + 1
+    (name, codes, _), groups = unknowns[0], unknowns[0].codes.max() + 1
     own = np.where(codes < 0, groups + holders, codes)
     above = np.zeros(own.max() + 1, int)
     above[own] = holders
 
     def log_likelihood(effects: np.ndarray) -> np.ndarray:
-        return _nested(model, posterior, table, unknowns[1:], given | {name: effects}, own)
+        more = given | {name: (unknowns[0], effects)}
+        return _nested(model, posterior, table, unknowns[1:], more, own)
 
     logs = _integrate(population(model, posterior, name), len(above), log_likelihood)
     return _totals(logs, above, count)

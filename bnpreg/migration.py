@@ -8,6 +8,7 @@ import xarray as xr
 
 from bnpreg.evaluation import Evaluator, arrays_of
 from bnpreg.models.distributions import InverseWishart
+from bnpreg.models.outcomes import FAR
 from bnpreg.models.parameters import encode_prior
 from bnpreg.models.regression import Regression, Spec
 from bnpreg.models.scaling import NEVER
@@ -16,10 +17,11 @@ ZEROS = 8  # in a row, which no continuous variable draws
 
 
 def spec_of_format_1(spec: Spec) -> Spec:
-    """Format 1 has no log scale for long tails, no bounds, and its own priors for a DP's scale."""
+    """Format 1 has no log scale for long tails, no bounds, exact limits, and its own DP priors."""
     bending = sum(spec.schema.numeric)
     constants = dict.fromkeys(["link_bend", "log_variance_limit", "y_ceiling"], np.array(NEVER))
     constants["mean_axes"] = np.array([[0], [1], [NEVER]]) * np.ones(bending)
+    constants["y_limits"] = np.clip(spec.schema.censored, -FAR, FAR)
     priors, responses = spec.priors, len(spec.schema.responses)
     if responses > 1 and spec.options["noise"] != "normal":
         priors = {"y_rate": 3.0} | priors
@@ -43,7 +45,7 @@ def _refuse_damage(model: Regression, idata: xr.DataTree) -> None:
             raise ValueError(f"its two copies of {name} differ")
     for rv in model.continuous_value_vars:
         draws = idata["posterior"].get(model.values_to_rvs[rv].name)
-        if draws is not None and bytes(8 * ZEROS) in draws.values.tobytes():
+        if draws is not None and bytes(8 * ZEROS) in np.asarray(draws).tobytes():
             raise ValueError(f"{draws.name} holds zeros in place of draws")
 
 

@@ -132,6 +132,7 @@ class Step(BlockedStep):
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         self.tune, self._fresh, self._lengths = tune > 0, tune > 0, (tune, draws)
+        self._warned = False
         self._build()
 
     def _advance(self, point: Point) -> tuple[Point, dict[str, Any]]:
@@ -171,8 +172,9 @@ class Step(BlockedStep):
         message = (
             f"{type(self).__name__} could not compute a draw, and repeated the last. Run diagnose."
         )
-        first, self._warned = not (self.tune or self._warned), self._warned or not self.tune
-        warning = SamplerWarning(WarningType.BAD_ENERGY, message, "warn") if first else None
+        warning = None
+        if not (self.tune or self._warned):
+            warning, self._warned = SamplerWarning(WarningType.BAD_ENERGY, message, "warn"), True
         return stats | {"breakdown": True, "warning": warning}
 
     def __getstate__(self) -> dict[str, Any]:

@@ -144,10 +144,21 @@ class Observation:
         limits = np.clip([lower, upper], -FAR, FAR)
         if y.min() < limits[0] or y.max() > limits[1]:
             raise ValueError(f"{self.name} has values beyond censored={lower, upper}; widen it.")
-        self.exact, recorded = y[(y > limits[0]) & (y < limits[1])], evaluate(self.data)
-        # A user's `pm.Data` stays as it is, so there each limit moves to its rounded copy.
-        limits[:] = [next(iter(recorded[y == limit]), limit) for limit in limits]
+        self.exact = y[(y > limits[0]) & (y < limits[1])]
+        limits = resolve(
+            f"{self.name}_limits", lambda: [self._as_recorded(y, end) for end in limits]
+        )
         self.kind, self.limits = outcomes.CensoredRV, shared(limits)
+
+    def _as_recorded(self, y: np.ndarray, limit: float) -> float:
+        """A user's `pm.Data` stays as it is, so there a limit moves to its rounded copy."""
+        first, *others = np.unique(evaluate(self.data)[y == limit]).tolist() or [limit]
+        if others:
+            raise ValueError(
+                f"{self.name} has the limit {limit} rounded in several ways, as {first} and "
+                f"{others[0]}. Set those values to the limit."
+            )
+        return first
 
     def _cut(self, classes: int, cutpoints: str, gaps: Parameter) -> None:
         self.limits = floats(np.arange(classes - 1))

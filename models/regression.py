@@ -101,7 +101,7 @@ class Regression(pm.Model):
         if name == "x" and (isinstance(values, Mapping) or hasattr(values, "columns")):
             covariates = replace(schema, responses=(), levels=(), exposure=None, groups=())
             values = schema.matrix(covariates.clean(values))
-        elif name == "y_observed" and schema.outcome == "continuous":
+        elif name == "y_observed" and schema.outcome == "continuous" and schema.rounded_limits:
             values = at_limits(np.asarray(values, dtype=float), schema.censored)
         given = np.asarray(values, dtype=float)
         if bad := np.count_nonzero(~np.isfinite(given)):

@@ -47,6 +47,7 @@ class Schema:
     groups: tuple[Grouping, ...]
     centre: tuple[float, ...]
     scale: tuple[float, ...]
+    rounded_limits: bool = True  # whether a value that is a rounded limit counts as censored
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -83,6 +84,7 @@ class Schema:
             "groups": [{"name": g.name, "levels": list(g.levels)} for g in self.groups],
             "centre": list(self.centre),
             "scale": list(self.scale),
+            "rounded_limits": self.rounded_limits,
         }
 
     @classmethod
@@ -99,6 +101,7 @@ class Schema:
             groups=tuple(Grouping(g["name"], tuple(g["levels"])) for g in fields["groups"]),
             centre=tuple(fields["centre"]),
             scale=tuple(fields["scale"]),
+            rounded_limits=fields.get("rounded_limits", False),
         )
 
     def clean(self, data: Any, *, checked: bool = False) -> pd.DataFrame:
@@ -150,9 +153,9 @@ class Schema:
             if name in columns and self.levels:
                 columns[name] = replace(columns[name], values=columns[name].values.as_ordered())
             elif name in columns:
-                columns[name] = replace(
-                    columns[name], values=at_limits(columns[name].values, self.censored)
-                )
+                if self.rounded_limits:
+                    values = at_limits(columns[name].values, self.censored)
+                    columns[name] = replace(columns[name], values=values)
                 checks.check_response(columns[name], self.outcome, self.censored)
         if self.exposure is not None:
             checks.check_exposure(columns[self.exposure])
