@@ -14,7 +14,13 @@ import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
 from bnpreg.custom_steps.general import MirrorMetropolis
 from bnpreg.custom_steps.inverse_wishart import InverseWishartProposal
-from bnpreg.custom_steps.updaters import careful_effects, effects, link, surface_hamiltonian
+from bnpreg.custom_steps.updaters import (
+    careful_effects,
+    effects,
+    latent_normal,
+    link,
+    surface_hamiltonian,
+)
 from bnpreg.custom_steps.updaters.covariance import Covariance
 from bnpreg.custom_steps.updaters.direction import Direction
 from bnpreg.custom_steps.updaters.effects import DPEffects
@@ -108,6 +114,14 @@ def test_fast_steps(name):
     assert kinds(step) == {"CollapsedGibbs"}
     assert set(step.vars) == set(model.value_vars)
     geweke.check(model, step, chains=chains(model), rounds=6)
+
+
+@pytest.mark.parametrize("outcome", ["continuous", "ordinal"])
+def test_moves_on_the_summary_in_later_sweeps(outcome, monkeypatch):
+    """Only a draw of many sweeps repeats them, so they are forced here."""
+    monkeypatch.setattr(latent_normal, "SUMMARY_PERIOD", 1)
+    model = index(noise="dp_skew", outcome=outcome)
+    geweke.check(model, default_steps(model, sweeps=3), rounds=4)
 
 
 def tuned_to(monkeypatch, module, share):

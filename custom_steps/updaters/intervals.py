@@ -25,6 +25,7 @@ MOST_ROUNDS = 3
 class LatentIntervals(LatentNormal):
     def __init__(self, values: Values, rv: Variable) -> None:
         super().__init__(values, rv)
+        self.work.normal = False
         self._gaps, limits = None, source(self.z.limits)
         if made_by(limits, Cutpoints):
             users = [limits] if values.graph.only(limits, rv) else []

@@ -21,8 +21,9 @@ from bnpreg.models.constants import is_random
 from bnpreg.models.outcomes import Latent
 from bnpreg.models.variance_function import LogVariance
 
-# In a draw. Given the labels, the sticks and the concentration hardly move without these.
+# At a time. Given the labels, the sticks and the concentration hardly move without these.
 SUMMARY_MOVES = 180
+SUMMARY_PERIOD = 6  # in updates of the mixture, so that a chain that needs more sweeps gets more
 
 
 class LatentNormal(Likelihood):
@@ -41,7 +42,7 @@ class LatentNormal(Likelihood):
             np.zeros(n, np.int64),
             self._items[0],
         )
-        self._standardise = bind(noise.standardise, self.rows)
+        self._standardise, self._updates = bind(noise.standardise, self.rows), 0
         self.mixture, self.owns_mixture, self.name = None, False, source(z.variances).name
         if is_random(z.variances):
             locations = (z.locations, rv) if is_random(z.locations) else None
@@ -133,7 +134,8 @@ class LatentNormal(Likelihood):
 
     def _update_mixture(self, first: bool) -> None:
         self.standardise()
-        if first and self.owns_mixture:
+        self._updates = 0 if first else self._updates + 1
+        if self.owns_mixture and self._updates % SUMMARY_PERIOD == 0:
             self._move_on_summary()
         self._allocate()
         if not self.owns_mixture:

@@ -199,8 +199,10 @@ class Link(Term):
         return self.moves[: bool(self.prior)] if self.varying else self.moves
 
     def watch(self, rows: slice) -> list[np.ndarray]:
-        values = self.value[rows] - self.value.mean()
-        return [values, self.direction.watch()] if self.direction else [values]
+        watched = [self.value[rows] - self.value.mean()]
+        if self.prior and not self.work.normal:  # A stand-in's test holds back the slab above all.
+            watched.append(np.log(self.prior.slab[:1]))
+        return [*watched, self.direction.watch()] if self.direction else watched
 
     def level(self, response: int) -> tuple[float, float] | None:
         if not self.prior:

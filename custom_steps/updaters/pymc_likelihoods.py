@@ -96,6 +96,7 @@ class Logistic(Likelihood):
         self.mean, self.counts = linear_predictor(values.graph, rv), self.y.astype(float)
         top, shape = ceiling_of(values.graph, rv), self.y.shape
         self.ceiling = np.full(shape, np.inf) if top is None else values.array(top, shape)
+        self.work.normal = False
         self.stand_in = StandIn(values, self.work, *self.family(), burn_in=BURN_IN)
 
     def family(self) -> tuple[Any, np.ndarray, np.ndarray]:

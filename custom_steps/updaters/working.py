@@ -19,6 +19,7 @@ class Working:
     def __init__(self, responses: int, rows: int) -> None:
         self.latent, self.residual = np.zeros((2, responses, rows))
         self.weight, self.noise = np.ones(rows), np.eye(responses)
+        self.normal = True  # Whether the outcome is, or a stand-in takes its place at times.
         self.corrected = False  # Whether each move must be reversible, to pass a Metropolis test.
         self.cost = 0.0  # of a sweep, in rough nanoseconds, before any tuning
         self.thorough = True  # Whether this sweep includes the moves that small models can ration.
