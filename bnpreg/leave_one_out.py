@@ -15,6 +15,10 @@ from bnpreg.models.regression import Regression
 from bnpreg.pairing import Paired, Rows
 from bnpreg.provenance import posterior_of
 
+# What leaving out costs a row with a high Pareto k, and all such rows, before that deserves a
+# warning. Below 4, ArviZ itself calls a difference in elpd too small to matter.
+ROW, TOTAL = 1.0, 4.0
+
 
 @dataclass(kw_only=True, repr=False)
 class LeaveOneOut(Paired, ELPDDataLOO):
@@ -61,7 +65,8 @@ def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> 
 
     draws = posterior.sizes["chain"] * posterior.sizes["draw"]
     good_k = min(1 - 1 / np.log10(draws), 0.7)
-    if unreliable := int((pareto_k > good_k).sum()):
+    doubtful = p.values[pareto_k > good_k]
+    if (unreliable := len(doubtful)) and not (doubtful.max() < ROW and doubtful.sum() < TOTAL):
         warnings.warn(
             f"Pareto k is above {good_k:.2f} for {unreliable:,} of {len(rows):,} rows, so their "
             "scores are unreliable. Use cross_validate, which refits the model.",

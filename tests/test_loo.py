@@ -1,6 +1,7 @@
 """`loo` and `predict_summary` against the same results computed all at once."""
 
 import tracemalloc
+import warnings
 
 import arviz_stats as azs
 import numpy as np
@@ -36,6 +37,16 @@ def test_loo_warns_of_a_row_that_it_cannot_score():
         result = bnp.loo(model, sample(model))
     assert result.warning
     assert result.pareto_k.values.argmax() == 0
+
+
+def test_a_high_k_that_cannot_move_the_score_raises_no_warning():
+    model, idata = index_fit()
+    idata = idata.isel(draw=[0] * 500).copy(deep=True)
+    jitter = np.random.default_rng(0).pareto(0.8, size=(2, 500)).clip(max=1e3)
+    idata["posterior"]["link_polynomial"].values[..., 0] += 1e-4 * jitter
+    with warnings.catch_warnings(action="error"):
+        result = bnp.loo(model, idata)
+    assert result.warning and result.pareto_k.max() > 0.7
 
 
 @pytest.mark.usefixtures("interpreted")

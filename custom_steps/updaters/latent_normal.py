@@ -21,9 +21,15 @@ from bnpreg.models.constants import is_random
 from bnpreg.models.outcomes import Latent
 from bnpreg.models.variance_function import LogVariance
 
-# At a time. Given the labels, the sticks and the concentration hardly move without these.
-SUMMARY_MOVES = 180
 SUMMARY_PERIOD = 6  # in updates of the mixture, so that a chain that needs more sweeps gets more
+
+
+def summary_moves(rows: int) -> int:
+    """Given the labels, the sticks and the concentration hardly move, so these must renew them.
+
+    More rows allow shorter moves, until most of the clusters that they can tell apart are found.
+    """
+    return int(np.interp(rows, [0, 2_000, 100_000], [120, 1_100, 4_000]))
 
 
 class LatentNormal(Likelihood):
@@ -57,10 +63,7 @@ class LatentNormal(Likelihood):
         self._allocate = bind(allocate, state, mixture, self._items, None, rows.labels)
         if not self.owns_mixture:
             return
-        items, self._summary_moves = (
-            np.ones((3, 1)),
-            min(SUMMARY_MOVES + len(rows.root) // 12, 4_000),
-        )
+        items, self._summary_moves = np.ones((3, 1)), summary_moves(len(rows.root))
         self._move_atoms = bind(move_atoms, state, mixture, None, then=(items, 0))
         self._summary_error = bind(summary_error, mixture, *self._items, then=(items,))
         self._given_labels = bind(noise.update_mixture, state, mixture, rows, then=(True,))
