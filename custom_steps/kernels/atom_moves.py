@@ -17,6 +17,7 @@ from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior
 
 TINY = 1e-250
 BINS = 32
+STRETCHES, SWAPS = 0.35, 0.2  # shares of the moves; the number of clusters waits on the first
 
 
 @leaf
@@ -163,12 +164,12 @@ def _scan(state: Array, mix: Mixture, table: Table, moves: int) -> None:
     current = _log_likelihood(table.total, table.items[2])
     for _ in range(moves if current > -math.inf else 0):
         kind = uniform(state)
-        j = int(min(exponential(state) * (1 + 1.5 * mix.concentration[VALUE]), len(sticks)))
-        if kind < 0.1:
+        j = int(min(exponential(state) * (1 + 2.5 * mix.concentration[VALUE]), len(sticks)))
+        if kind < STRETCHES:
             current = _stretch(state, mix, table, current) if mix.concentration[FREE] else current
         elif j + 1 < len(sticks) and min(weights[j], weights[j + 1]) > TINY:
             broken = -math.expm1(-sticks[j] - sticks[j + 1])  # the pair's part of what is left
-            if kind < 0.45:
+            if kind < STRETCHES + SWAPS:
                 share = weights[j + 1] / (weights[j] + weights[j + 1])
                 _swap(state, mix, table, j, -math.log1p(-share * broken))
             else:

@@ -29,7 +29,7 @@ def summary_moves(rows: int) -> int:
 
     More rows allow shorter moves, until most of the clusters that they can tell apart are found.
     """
-    return int(np.interp(rows, [0, 2_000, 100_000], [120, 1_100, 4_000]))
+    return int(np.interp(rows, [0, 2_000, 100_000], [120, 400, 4_000]))
 
 
 class LatentNormal(Likelihood):
