@@ -79,12 +79,10 @@ def _combine(
         ["elpd", "joint_lpds", "r_hat", "error"],
     )
     folds.insert(0, "rows", np.bincount(fold.cat.codes))
-    totals, unit = (
-        (pointwise, "row") if groups is None else (np.bincount(groups, pointwise), "group")
-    )
-    identity = Rows.of(schema.outcome_values(table) if schema else None, table, groups)
+    totals = pointwise if groups is None else np.bincount(groups, pointwise)
+    unit = "row" if groups is None else "group"
     return CrossValidation(
-        rows=identity,
+        rows=Rows.of(schema.outcome_values(table) if schema else None, table, groups),
         pointwise=pd.Series(pointwise, fold.index, name="elpd"),
         elpd=float(pointwise.sum()),
         se=float(np.sqrt(len(totals) * totals.var())),

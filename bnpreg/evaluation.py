@@ -71,12 +71,20 @@ def _of_data_alone(outputs: Sequence[Variable], data: list[Variable]) -> list[Va
 
 
 class Evaluator:
-    """A compiled function from some data and one draw's variables to `outputs`."""
+    """A compiled function from some data and one draw's variables to `outputs`.
+
+    With data or `given_effects`, it takes a DP's effects as they are given, not from its atoms.
+    """
 
     def __init__(
-        self, model: pm.Model, outputs: Sequence[Variable], data: Sequence[Variable] = ()
+        self,
+        model: pm.Model,
+        outputs: Sequence[Variable],
+        data: Sequence[Variable] = (),
+        given_effects: bool = False,
     ) -> None:
-        effects = [v for v in model.deterministics if v.name.endswith("_effect")] if data else []
+        given_effects = given_effects or bool(data)
+        effects = [v for v in model.deterministics if v.name.endswith("_effect") and given_effects]
         traced = [*effects, *model.free_RVs]
         used = set(ancestors(outputs, blockers=traced))
         self.data = [v.name for v in data if v in used]
@@ -155,7 +163,7 @@ def effect_names(model: Regression, position: int) -> list[str]:
     return [f"{name}_{j + 1}" for j in range(count)] if count > 1 else [name]
 
 
-def population(model: Regression, posterior: xr.Dataset, name: str) -> Population:
+def population(model: pm.Model, posterior: xr.Dataset, name: str) -> Population:
     """The distribution from which a new group's effect comes."""
     if f"{name}_atoms" in posterior:
         return Population.of_dp(posterior, name)

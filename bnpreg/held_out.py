@@ -1,6 +1,7 @@
 """Fits a model without one fold's rows, and scores them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,12 +14,13 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from scipy.special import logsumexp
 
-from bnpreg.custom_steps.graph import made_by
+from bnpreg.custom_steps.graph import Graph, made_by, source
 from bnpreg.evaluation import Evaluator, arrays_of, chunks, quantity
 from bnpreg.jobs import interruptible
-from bnpreg.joint_score import NoJointScore, joint_score
+from bnpreg.joint_score import NoJointScore, Part, Unknown, integrated, joint_score
 from bnpreg.models.columns import listing
-from bnpreg.models.constants import recording
+from bnpreg.models.constants import evaluate, recording
+from bnpreg.models.effects import Effects
 from bnpreg.models.outcomes import ContinuousRV
 from bnpreg.models.regression import Spec
 from bnpreg.prediction import pointwise_scores
@@ -48,11 +50,8 @@ def _sample(model: pm.Model, options: dict[str, Any]) -> xr.DataTree:
     with interruptible():
         idata = pm.sample(model=model, cores=1, **options)
     # A callback can end a chain too.
-    wanted, sizes = (
-        {"chain": options.get("chains") or 2, "draw": options.get("draws", 1000)},
-        idata["posterior"].sizes,
-    )
-    if any(sizes[dim] < size for dim, size in wanted.items()):
+    sizes = idata["posterior"].sizes
+    if sizes["chain"] < (options.get("chains") or 2) or sizes["draw"] < options.get("draws", 1000):
         raise KeyboardInterrupt
     return idata
 
@@ -97,15 +96,12 @@ def score_spec(spec: Spec, table: pd.DataFrame, held: np.ndarray, options: dict[
     train = table[~held]
     spec, test, notes = _learnable(spec, train, table[held])
     model = spec.refit(train)
-    posterior, test = (
-        posterior_of(model, _sample(model, options)),
-        model.spec.schema.clean(test, checked=True),
-    )
-    pointwise, means, r_hats = pointwise_scores(model, posterior, test), [], []
-    try:
+    posterior = posterior_of(model, _sample(model, options))
+    test = model.spec.schema.clean(test, checked=True)
+    pointwise, joint = pointwise_scores(model, posterior, test), np.nan
+    with suppress(NoJointScore):
         joint = joint_score(model, posterior, test)
-    except NoJointScore:
-        joint = np.nan
+    means, r_hats = [], []
     for _, [expected] in chunks(model, posterior, test, ["expected"]):
         means.append(expected.mean((0, 1)))
         r_hats.append(_largest_r_hat(expected))
@@ -149,6 +145,29 @@ def _refuse_new_shapes(fitted: pm.Model, extended: pm.Model) -> None:
         )
 
 
+def _new_groups(model: pm.Model, density: Variable, train: int, test: int) -> Part | None:
+    """The held-out rows, which follow the training rows, if some are in a block's unseen groups."""
+    unknowns = []
+    for node in (node for node in Graph(model).nodes if type(node.op) is Effects):
+        codes, effects = evaluate(node.inputs[0]), node.inputs[1]
+        unseen = np.setdiff1d(codes[train:], codes[:train]).tolist()
+        if len(codes) == train + test and unseen:
+            name = (source(effects).name or effects.name).removesuffix("_effect")
+            unknowns.append(Unknown(name, pd.Index(unseen).get_indexer(codes[train:]), unseen))
+    if not unknowns:
+        return None
+    evaluator = Evaluator(model, [density[train:]], given_effects=True)
+
+    def densities(posterior: xr.Dataset, given: dict[str, np.ndarray]) -> list:
+        draws = arrays_of(posterior)
+        for name, _, unseen in unknowns:
+            draws[f"{name}_effect"] = effects = draws[f"{name}_effect"].copy()
+            effects[..., unseen] = given[name][..., : len(unseen)]
+        return [(slice(None), evaluator({}, draws))]
+
+    return Part(test, unknowns, densities)
+
+
 def score_function(
     build: Build, var_name: str | None, data: Any, held: np.ndarray, options: dict[str, Any]
 ) -> Score:
@@ -162,7 +181,7 @@ def score_function(
     alone, _ = _likelihood(fitted, var_name, len(train))
     density, mean = _likelihood(extended, var_name, len(held))
 
-    draws = arrays_of(posterior_of(fitted, _sample(fitted, options)))
+    draws = arrays_of(posterior := posterior_of(fitted, _sample(fitted, options)))
     [before] = Evaluator(fitted, [alone.sum()])({}, draws)
     evaluator = Evaluator(
         extended, [density[: len(train)].sum(), density[len(train) :], mean[len(train) :]]
@@ -177,4 +196,8 @@ def score_function(
         )
     pointwise = logsumexp(log_density, axis=(0, 1), b=1 / before.size)
     joint = float(logsumexp(log_density.sum(-1), b=1 / before.size))
+    if part := _new_groups(extended, density, len(train), len(test)):
+        joint = np.nan
+        with suppress(NoJointScore):
+            joint = integrated(extended, posterior, [part])
     return Score(pointwise, joint, expected.mean((0, 1)), before.size, _largest_r_hat(before))

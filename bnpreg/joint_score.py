@@ -4,11 +4,12 @@ A new group's rows share one unknown effect. A single draw of it would rarely su
 is summed over a DP's atoms, or integrated on a grid that follows its normal posterior.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 from scipy.sparse import coo_array, csgraph
 from scipy.special import logsumexp, softmax
@@ -24,6 +25,10 @@ NODES = np.linspace(-5.5, 5.5, 12)  # in sds of the effect's posterior
 MOST_GRIDS = 8
 
 type LogLikelihood = Callable[[np.ndarray], np.ndarray]  # of each group's effect, in each draw
+# The rows' log densities in chunks, given a posterior and each unknown's effects by its name.
+type Densities = Callable[
+    [xr.Dataset, dict[str, np.ndarray]], Iterable[tuple[slice, list[np.ndarray]]]
+]
 
 
 class NoJointScore(ValueError):
@@ -31,11 +36,11 @@ class NoJointScore(ValueError):
 
 
 class Unknown(NamedTuple):
-    """One effect of a grouping column. `codes` numbers the new groups, and is -1 for the known."""
+    """One effect of a grouping. `codes` numbers the rows' new groups, and is -1 for the known."""
 
     name: str
     codes: np.ndarray
-    numbers: dict[Any, int]  # of the new groups' labels
+    labels: Sequence[Any]  # of the new groups
 
 
 def _on_grid(sd: np.ndarray, groups: int, log_likelihood: LogLikelihood) -> np.ndarray:
@@ -80,95 +85,87 @@ def _totals(values: np.ndarray, codes: np.ndarray, count: int) -> np.ndarray:
     return (values.reshape(-1, len(codes)) @ indicators).reshape(*values.shape[:-1], count)
 
 
-def _unknowns(model: Regression, table: pd.DataFrame) -> list[Unknown]:
+class Part(NamedTuple):
+    """Rows that share no new group with any others."""
+
+    rows: int
+    unknowns: list[Unknown]
+    densities: Densities
+
+
+def _outermost_first(unknowns: list[Unknown]) -> list[Unknown]:
     """From the grouping with the most rows in new groups, and the fewest such groups."""
-    schema, found = model.spec.schema, []
+    unknowns = sorted(unknowns, key=lambda u: ((u.codes < 0).sum(), len(u.labels)))
+    if len(unknowns) == 2:
+        outer, inner = (unknown.codes for unknown in unknowns)
+        if (pd.Series(outer[inner >= 0]).groupby(inner[inner >= 0]).nunique() == 1).all():
+            return unknowns
+    elif len(unknowns) < 2:
+        return unknowns
+    raise NoJointScore(
+        "A joint score integrates over at most two new effects in a row, of nested groups or "
+        "two responses. These rows have crossed new groups, or more. Use the pointwise score."
+    )
+
+
+def _log_density(model: pm.Model, posterior: xr.Dataset, part: Part) -> np.ndarray:
+    """Of all the part's rows, in each draw."""
+
+    def within(holders: np.ndarray, given: dict[str, np.ndarray]) -> np.ndarray:
+        """That of each holder's rows, given the outer effects and integrated over the rest."""
+        count = holders.max() + 1
+        if len(given) == len(part.unknowns):
+            chunked = part.densities(posterior, given)
+            return np.sum([_totals(values, holders[rows], count) for rows, [values] in chunked], 0)
+        # A holder's rows in known groups stand as one more group, whose effect nothing reads.
+        name, codes, labels = part.unknowns[len(given)]
+        own = np.where(codes < 0, len(labels) + holders, codes)
+        above = np.zeros(own.max() + 1, int)
+        above[own] = holders
+        effects = population(model, posterior, name)
+        logs = _integrate(effects, len(above), lambda values: within(own, given | {name: values}))
+        return _totals(logs, above, count)
+
+    return within(np.zeros(part.rows, int), {})
+
+
+def integrated(model: pm.Model, posterior: xr.Dataset, parts: Iterable[Part]) -> float:
+    """The log of the posterior mean of the parts' joint density."""
+    parts = [part._replace(unknowns=_outermost_first(part.unknowns)) for part in parts]
+    posterior = thinned(posterior, DRAWS[max(len(part.unknowns) for part in parts)])
+    totals = np.sum([_log_density(model, posterior, part) for part in parts], 0)
+    return float(logsumexp(totals) - np.log(totals.size))
+
+
+def _part(model: Regression, table: pd.DataFrame) -> Part:
+    schema, unknowns = model.spec.schema, []
     for position, grouping in enumerate(schema.groups):
         codes, unseen = schema.codes(table, grouping.name)
         codes = np.maximum(codes - len(grouping.levels), -1)
-        numbers = {label: number for number, label in enumerate(unseen)}
-        found += [Unknown(name, codes, numbers) for name in effect_names(model, position) if unseen]
-    return sorted(found, key=lambda unknown: ((unknown.codes < 0).sum(), unknown.codes.max()))
+        unknowns += [Unknown(n, codes, unseen) for n in effect_names(model, position) if unseen]
+    numbers = {u.name: {label: j for j, label in enumerate(u.labels)} for u in unknowns}
+
+    def densities(posterior: xr.Dataset, given: dict[str, np.ndarray]) -> Iterable:
+        def effects(name: str, labels: Sequence[Any]) -> np.ndarray:
+            return given[name][..., [numbers[name][label] for label in labels]]
+
+        return chunks(model, posterior, table, ["log_density"], new_effects=effects)
+
+    return Part(len(table), unknowns, densities)
 
 
-def _parts(model: Regression, table: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """Sets of rows that share no new group, each with the columns that it has new groups in."""
-    unknowns, rows = _unknowns(model, table), np.arange(len(table))
-    if not unknowns:
-        yield table
-        return
-    new = np.array([unknown.codes >= 0 for unknown in unknowns])
-    firsts = [pd.Series(rows).groupby(u.codes).transform("first").to_numpy() for u in unknowns]
-    links = coo_array(
-        (np.ones(new.sum()), (np.nonzero(new)[1], np.array(firsts)[new])), (len(rows),) * 2
-    )
+def _apart(table: pd.DataFrame, unknowns: list[Unknown]) -> Iterator[pd.DataFrame]:
+    """Sets of rows that share no new group, one for each set of columns that have new groups."""
+    rows, new = pd.Series(range(len(table))), np.array([u.codes >= 0 for u in unknowns])
+    firsts = np.array([rows.groupby(u.codes).transform("first") for u in unknowns])
+    links = coo_array((np.ones(new.sum()), (np.nonzero(new)[1], firsts[new])), (len(rows),) * 2)
     linked = csgraph.connected_components(links, directed=False)[1]
     kinds = pd.DataFrame(new.T).groupby(linked).transform("any").to_numpy()
-    for kind in np.unique(kinds, axis=0):
-        yield table[(kinds == kind).all(1)]
-
-
-def _nested(
-    model: Regression,
-    posterior: xr.Dataset,
-    table: pd.DataFrame,
-    unknowns: list[Unknown],
-    given: dict[str, tuple[Unknown, np.ndarray]],
-    holders: np.ndarray,
-) -> np.ndarray:
-    """The log density of the rows of each holder, given some new effects and over the others."""
-    count = holders.max() + 1
-
-    def new_effects(name: str, labels: Sequence[Any]) -> np.ndarray:
-        unknown, effects = given[name]
-        return effects[..., [unknown.numbers[label] for label in labels]]
-
-    if not unknowns:
-        parts = chunks(model, posterior, table, ["log_density"], new_effects=new_effects)
-        return np.sum([_totals(values, holders[rows], count) for rows, [values] in parts], 0)
-    # A holder's rows in known groups stand as one more group, whose effect nothing reads.
-    (name, codes, _), groups = unknowns[0], unknowns[0].codes.max() + 1
-    own = np.where(codes < 0, groups + holders, codes)
-    above = np.zeros(own.max() + 1, int)
-    above[own] = holders
-
-    def log_likelihood(effects: np.ndarray) -> np.ndarray:
-        more = given | {name: (unknowns[0], effects)}
-        return _nested(model, posterior, table, unknowns[1:], more, own)
-
-    logs = _integrate(population(model, posterior, name), len(above), log_likelihood)
-    return _totals(logs, above, count)
-
-
-def _check(unknowns: list[Unknown]) -> None:
-    crossed = (
-        len(unknowns) == 2
-        and (
-            pd.Series(unknowns[0].codes)
-            .groupby(unknowns[1].codes)
-            .nunique()
-            .drop(-1, errors="ignore")
-            > 1
-        ).any()
-    )
-    if crossed or len(unknowns) not in DRAWS:
-        raise NoJointScore(
-            "A joint score integrates over at most two new effects in a row, of nested groups or "
-            "two responses. These rows have crossed new groups, or more. Use the pointwise score."
-        )
+    return (table[(kinds == kind).all(1)] for kind in np.unique(kinds, axis=0))
 
 
 def joint_score(model: Regression, posterior: xr.Dataset, table: pd.DataFrame) -> float:
-    """The log of the posterior mean of the joint density of a clean table's outcomes."""
-    parts = [(part, _unknowns(model, part)) for part in _parts(model, table)]
-    for _, unknowns in parts:
-        _check(unknowns)
-    posterior = thinned(posterior, DRAWS[max(len(unknowns) for _, unknowns in parts)])
-    totals = np.sum(
-        [
-            _nested(model, posterior, p, unknowns, {}, np.zeros(len(p), int))
-            for p, unknowns in parts
-        ],
-        0,
-    )
-    return float(logsumexp(totals) - np.log(totals.size))
+    """Of a clean table's outcomes."""
+    unknowns = _part(model, table).unknowns
+    tables = _apart(table, unknowns) if unknowns else [table]
+    return integrated(model, posterior, [_part(model, rows) for rows in tables])

@@ -51,9 +51,7 @@ class Spec:
         """The model of a clean table. Constants that the spec lacks come from the table."""
         if not self.constants:
             cells = len(table) * len(self.schema.centre)
-            check_memory(
-                DESIGN_COPIES * cells, "The design", "Use fewer rows, covariates or levels."
-            )
+            check_memory(DESIGN_COPIES * cells, "The design", "Use fewer rows or covariates.")
         with (
             double_precision(),
             Regression(model=None) as model,

@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import bnpreg as bnp
-from bnpreg import joint_score
+from bnpreg import held_out, joint_score
 from bnpreg.models.dirichlet import log_weights
 from bnpreg.pairing import Rows
 
@@ -146,6 +146,29 @@ def test_grouped_folds_count_groups():
     assert dse == pytest.approx(np.sqrt(6 * np.var(totals[0] - totals[1])))
     with pytest.raises(ValueError, match="the same by="):
         az.compare({"groups": by_name, "rows": bnp.cross_validate(model, folds=2, **QUICK)})
+
+
+@pytest.mark.parametrize("block", [bnp.normal_effects, partial(bnp.dp_effects, atoms=5)])
+def test_a_functions_unseen_groups_are_integrated_out_too(block, interpreted, monkeypatch):
+    def build(table):
+        with pm.Model(coords={"school": [*"pqrstu"]}) as model:
+            effects = block("g", table["school"], sd=30.0, dims="school")
+            bnp.normal("y", 50 + effects, observed=table["y"], variance=50.0)
+        return model
+
+    traces, right = [], held_out._sample
+    monkeypatch.setattr(held_out, "_sample", lambda *a: traces.append(right(*a)) or traces[-1])
+    result = bnp.cross_validate(build, data=TABLE, folds=TABLE["school"] < "s", **QUICK)
+    schools = [rows["y"].to_numpy() - 50 for name, rows in TABLE.groupby("school") if name >= "s"]
+    if "g_atoms" in (posterior := traces[0]["posterior"]):
+        atoms, weights = posterior["g_atoms"].values, log_weights(posterior["g_sticks"].values, np)
+        logs = (stats.norm(atoms[..., None], 50**0.5).logpdf(y).sum(-1) for y in schools)
+        exact = logsumexp(sum(logsumexp(weights + log, -1) for log in logs), b=1 / 60)
+    else:
+        exact = sum(
+            stats.multivariate_normal(cov=900 + 50 * np.eye(len(y))).logpdf(y) for y in schools
+        )
+    assert result.folds["joint_lpds"].iloc[0] == pytest.approx(exact, abs=0.01)
 
 
 def interrupt():
