@@ -125,6 +125,14 @@ def test_a_variance_cannot_vanish_on_rows_that_are_all_alike(interpreted):
     assert np.isfinite(bnp.lpds(model, idata.isel(draw=slice(5)), table))
 
 
+def test_a_dispersion_does_not_collapse_among_zeros_and_huge_counts(interpreted):
+    rng = np.random.default_rng(0)
+    table = pupils(300).assign(y=(rng.lognormal(7, 1, 300) * (rng.random(300) < 0.2)).round())
+    model = bnp.surface(table, "y", ["a", "b"], outcome="negative_binomial", surface_knots=8)
+    idata = pm.sample(10, tune=40, chains=4, cores=1, model=model, random_seed=0, quiet=True)
+    assert (abs(np.log(idata["posterior"]["y_dispersion"] / 0.025)) < 1).all()
+
+
 TAILS = {
     "normal": lambda rng, n: rng.normal(50, 10, n),
     "rating": lambda rng, n: rng.integers(1, 6, n).astype(float),

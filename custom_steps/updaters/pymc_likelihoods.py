@@ -160,7 +160,8 @@ class NegativeBinomial(Poisson):
         hyper = self._alpha
         if self.new_data:
             self._tally = np.unique(self.y, return_counts=True)
-        if hyper.ndim == 1 and hyper[FREE]:
+        # Around an untested mean the dispersion can fall so far that nothing pulls the mean back.
+        if hyper.ndim == 1 and hyper[FREE] and not self.stand_in.burning_in():
             t, width = np.log(hyper[VALUE]), 20 / np.sqrt(len(self.y))
             hyper[VALUE] = np.exp(
                 slice_sample.py_func(self.values.state, self._log_density, t, width)

@@ -39,16 +39,16 @@ class StandIn:
         self._tie = bind(tie, values.state, rows, fit, then=(1.0,))
         self._log_tie = bind(log_tie, fit)
 
-    def _burning_in(self) -> bool:
+    def burning_in(self) -> bool:
         return self._values.tuning and self._sweeps < self._burn_in
 
     def open(self, changed: bool) -> None:
         """Make the stand-in the working likelihood at `fit.mean`, anew if the rows have changed."""
         self._sweeps += self._values.tuning
-        adapting, fit = self._values.tuning and not self._burning_in(), self.fit
+        adapting, fit = self._values.tuning and not self.burning_in(), self.fit
         self._refit(adapting * 3 / (3 + max(self._sweeps - self._burn_in, 1)), changed or adapting)
         self._offer()
-        if self._burning_in():  # Added noise keeps a poor start from bending to a few heavy rows.
+        if self.burning_in():  # Added noise keeps a poor start from bending to a few heavy rows.
             noise = np.mean(fit.residual**2) * 0.5 ** max(self._sweeps - BURN_IN / 2, 0)
             fit.weight[:] = 1 / (1 / fit.weight + noise)
 
@@ -69,7 +69,7 @@ class StandIn:
             for _, move in moves[:: -1 if backward else 1]:
                 move(backward)
 
-        if self._burning_in():
+        if self.burning_in():
             all_moves()
             self.adopt()
         # The first sweep compiles the careful moves, and tuning needs whole ones to measure.
@@ -94,7 +94,7 @@ class StandIn:
         """
         passes, reach = self._tuned[term, getattr(move, "__name__", None)]
         terms, backward = [term, *others], self._random() < 0.5
-        if self._burning_in():
+        if self.burning_in():
             move(backward)
             return self.adopt()
         if self._random() < min(max(passes.share, 0.1), 0.8):
