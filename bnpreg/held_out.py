@@ -16,7 +16,7 @@ from scipy.special import logsumexp
 
 from bnpreg.custom_steps.graph import Graph, made_by, source
 from bnpreg.evaluation import Evaluator, arrays_of, chunks, quantity
-from bnpreg.jobs import interruptible
+from bnpreg.jobs import interruptible, uncatchable
 from bnpreg.joint_score import NoJointScore, Part, Unknown, integrated, joint_score
 from bnpreg.models.columns import listing
 from bnpreg.models.constants import evaluate, recording
@@ -47,13 +47,10 @@ def _sample(model: pm.Model, options: dict[str, Any]) -> xr.DataTree:
     options = {"quiet": True, "compute_convergence_checks": False} | options
     if options.get("step") is not None:
         options["step"] = options["step"](model)
+    if options.get("callback") is not None:
+        options["callback"] = uncatchable(options["callback"])
     with interruptible():
-        idata = pm.sample(model=model, cores=1, **options)
-    # A callback can end a chain too.
-    sizes = idata["posterior"].sizes
-    if sizes["chain"] < (options.get("chains") or 2) or sizes["draw"] < options.get("draws", 1000):
-        raise KeyboardInterrupt
-    return idata
+        return pm.sample(model=model, cores=1, **options)
 
 
 def _largest_r_hat(values: np.ndarray) -> float:

@@ -24,24 +24,30 @@ class _Interrupt(BaseException):
     """Ctrl-C, under a name that PyMC does not catch."""
 
 
-def _interrupt(*_: Any) -> None:
-    raise _Interrupt
+def uncatchable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with any KeyboardInterrupt hidden from PyMC until `interruptible` ends."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except KeyboardInterrupt:
+            raise _Interrupt from None
+
+    return call
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
     """`pm.sample` takes Ctrl-C to end one chain early. In here it ends everything."""
-    usual = signal.default_int_handler
-    main = threading.current_thread() is threading.main_thread()
-    if replaced := main and signal.getsignal(signal.SIGINT) is usual:
-        signal.signal(signal.SIGINT, _interrupt)
-    try:
-        yield
-    except _Interrupt:
-        raise KeyboardInterrupt from None
-    finally:
-        if replaced:
-            signal.signal(signal.SIGINT, usual)
+    with ExitStack() as stack:
+        handler = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is threading.main_thread() and callable(handler):
+            signal.signal(signal.SIGINT, uncatchable(handler))
+            stack.callback(signal.signal, signal.SIGINT, handler)
+        try:
+            yield
+        except _Interrupt:
+            raise KeyboardInterrupt from None
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from small_models import TWO, table
 
 import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
+from bnpreg.evaluation import row_data
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
@@ -160,9 +161,7 @@ def test_a_pickled_model_gives_the_same_draws(fit):
 def test_set_data_keeps_the_training_scaling_and_knots(fit):
     model, idata, _ = fit
     rows, model = [21, 3, 8], cloudpickle.loads(cloudpickle.dumps(model))
-    new = {
-        data.name: data.get_value()[rows] for data in model.data_vars if "_prior_" not in data.name
-    }
+    new = {data.name: data.get_value()[rows] for data in row_data(model)}
     pm.set_data(new, model=model, coords={"row": rows})
     options = {"model": model, "progressbar": False}
     y = pm.sample_posterior_predictive(idata, random_seed=0, **options)["posterior_predictive"]["y"]

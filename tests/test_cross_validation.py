@@ -19,6 +19,7 @@ from bnpreg.folds import assign_folds, groups_by
 
 pytestmark = pytest.mark.filterwarnings("ignore::bnpreg.ConvergenceWarning")
 QUICK = {"folds": 2, "draws": 40, "tune": 40, "cores": 1, "random_seed": 0, "progressbar": False}
+QUICK["shuffle"] = False
 
 
 @cache
@@ -130,7 +131,7 @@ def test_a_failed_fold_is_named_and_the_others_are_kept():
     labels = np.where(table["school"] == "p", "small", "large")  # one school is too few to fit
     with pytest.warns(RuntimeWarning, match="fold 'large': ValueError: Column 'school'"):
         result = bnp.cross_validate(index_model(table), **QUICK | {"folds": labels})
-    np.testing.assert_array_equal(np.isfinite(result.elpd_i), labels == "small")
+    np.testing.assert_array_equal(np.isfinite(result.pointwise), labels == "small")
     assert result.folds["error"].notna().to_dict() == {"large": True, "small": False}
     assert result.warning
     assert np.isnan([result.elpd, result.lpds, result.joint_lpds]).all()

@@ -186,7 +186,7 @@ def test_ctrl_c_stops_cross_validation(press):
 
     with pytest.raises(KeyboardInterrupt):
         bnp.cross_validate(index_fit()[0], folds=2, callback=callback, **QUICK)
-    assert len(draws) <= 100  # No further fold began.
+    assert len(draws) == 40
 
 
 def one_draw(model, **values):
