@@ -33,6 +33,7 @@ from bnpreg.models.parameters import (
 
 NOISE_ATOMS = 20
 LARGEST_TIE = 0.3
+RELATIVE_FLOOR = 1e-6  # without which collinear responses would make a scaled covariance singular
 SPIKE = 0.1, 4  # a share of the rows, which is this many times that of any other value
 KINDS = {
     "continuous": outcomes.ContinuousRV,
@@ -114,7 +115,7 @@ class Observation:
             y = at_limits(y, censored)
             observed = observed if isinstance(observed, Variable) else y
         self.data = as_data(f"{name}_observed", observed, (1, 2), int if self.discrete else float)
-        refuse_far_values(name, y, far_values)
+        refuse_far_values(name, y, far_values, outcome=True)
         if (censored or y.ndim == 2) and (self.discrete or (censored and y.ndim == 2)):
             raise ValueError(
                 f"{name}: only a continuous outcome can be censored or have several responses, "
@@ -283,9 +284,10 @@ def dp_normal(
     relative = several or variance is not None
     variance, unit = (y.covariance(variance, True), 1.0) if relative else (floats(1.0), y.scale / 2)
     if floor is None:
+        least = RELATIVE_FLOOR * several
         tied, varying = not (relative or y.discrete), log_variance is not None
         floor = float(
-            resolve(f"{name}_floor", lambda: tie_floor(name, y.exact, varying) if tied else 0)
+            resolve(f"{name}_floor", lambda: tie_floor(name, y.exact, varying) if tied else least)
         )
     if fixed(f"{name}_floor", floor) < 0:
         raise ValueError(f"floor={floor} is a variance; it cannot be negative.")

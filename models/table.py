@@ -83,7 +83,7 @@ def read_table(
             column = columns[name] if rows.all() else columns[name].take(rows)
             columns[name] = _settle(role, column, outcome)
             if (numbers := _numbers(role, columns[name])) is not None:
-                refuse_far_values(f"Column {name!r}", numbers, far_values)
+                refuse_far_values(f"Column {name!r}", numbers, far_values, role == "y")
 
     covariates = [columns[name] for name in roles["x"]]
     widths = {column.name: _describe(column).width for column in covariates}

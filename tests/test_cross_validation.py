@@ -165,7 +165,7 @@ def test_a_class_missing_from_the_training_rows_is_unlikely_but_possible():
 
 def test_several_responses_have_a_mean_each():
     model = surface_fit()[0]
-    result = bnp.cross_validate(model, shuffle=True, **QUICK)
+    result = bnp.cross_validate(model, **QUICK | {"shuffle": True})
     assert list(result.expected.columns) == ["y", "z/2"]
     assert (result.expected - model.table[["y", "z/2"]]).std()["y"] < model.table["y"].std()
 

@@ -69,6 +69,9 @@ FAST = {
     "surface-two-dp-groups": lambda: surface(
         y=TWO, noise="dp", group="school", heteroscedastic=True, scales="sd"
     ),
+    "surface-two-dp-floor": lambda: surface(
+        y=TWO, noise="dp", scales="sd", priors={"y_floor": 0.3}
+    ),
     "surface-two-gram": lambda: surface(
         y=TWO, gram_prior=COMPONENTS, select_knots=True, group="school", effects="normal"
     ),
@@ -289,6 +292,16 @@ def ignored_ceiling(monkeypatch):
     return FAST["index-poisson-ceiling"]()
 
 
+def uncorrected_floor(monkeypatch):
+    _wrap(
+        monkeypatch,
+        Covariance,
+        "trade",
+        lambda right, self, mix: right(self, mix._replace(floor=0.0)),
+    )
+    return surface(y=TWO, noise="dp", surface_knots=0, additive_knots=0, priors={"y_floor": 2.0})
+
+
 def sorted_sticks(monkeypatch):
     monkeypatch.setattr(DPEffects, "tidy", lambda self: self.mixture.sticks.sort())
     return index(group="school")
@@ -323,6 +336,7 @@ def spares_from_a_wider_prior(monkeypatch):
         uncorrected_stand_in,
         ignored_bend,
         ignored_ceiling,
+        uncorrected_floor,
         sorted_sticks,
         collapsed_on_doubled_weights,
         spares_from_a_wider_prior,

@@ -176,7 +176,9 @@ def interrupt():
 
 
 @pytest.mark.parametrize("press", [partial(signal.raise_signal, signal.SIGINT), interrupt])
-def test_ctrl_c_stops_cross_validation(press):
+def test_ctrl_c_stops_cross_validation(press, request):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, usual))
     draws = []
 
     def callback(**_):

@@ -162,7 +162,7 @@ def test_other_models_and_other_traces_are_refused(tmp_path):
         (penalised, idata, r"gained \['penalty'\]"),
         (moved, idata, r"\['x'\] differ .* pm.set_data"),
         (index_model(pupils(seed=1)), idata, "sampled on other data"),
-        (index_model(pupils(), priors={"group_sd": 1}), idata, "other columns, options or priors"),
+        (index_model(pupils(), priors={"group_sd": 1}), idata, r"\['group_sd'\], which the model"),
         (model, surface_fit()[1], "trace lacks"),
     ]:
         with pytest.raises(ValueError, match=message):

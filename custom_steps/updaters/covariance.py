@@ -58,15 +58,28 @@ class Covariance:
             update_scale(self._values.state, self.hyper, -rows / 2, 0.0, scatter[0, 0] / 2, 0.0)
 
     def trade(self, mixture: Mixture) -> float:
-        """Multiply a covariance and divide the DP's variances by a factor that only priors see."""
+        """Multiply a covariance and divide the DP's variances by a factor that only priors see.
+
+        The proposal treats the floor as part of each atom, and Metropolis corrects for that.
+        """
         (rows, scatter), factor = self._prior_rows(), fixed(1)
         factor[FREE] = 1
-        power = (
-            mixture.shape[VALUE] * len(mixture.variances) - (self.nu + rows) * len(self.matrix) / 2
-        )
-        rate = mixture.rate[VALUE] * (1 / mixture.variances).sum()
+        shape, rate, floor = mixture.shape[VALUE], mixture.rate[VALUE], mixture.floor
+        old = mixture.variances
+        power = shape * len(old) - (self.nu + rows) * len(self.matrix) / 2
         inverse = np.trace(np.linalg.solve(self.matrix, self.scale + scatter)) / 2
-        update_scale(self._values.state, factor, float(power), rate, inverse, 0.0)
+        total = rate * (1 / (old + floor)).sum()
+        update_scale(self._values.state, factor, float(power), total, inverse, 0.0)
+        new = (old + floor) / factor[VALUE] - floor
+
+        def error(atoms: np.ndarray) -> float:
+            """The atoms' log prior, less the proposal's."""
+            return np.sum(
+                (shape + 1) * np.log1p(floor / atoms) - rate / atoms * floor / (atoms + floor)
+            )
+
+        if not (new.min() > 0 and error(new) - error(old) > -self._values.rng.exponential()):
+            return 1.0
         self.matrix *= factor[VALUE]
-        mixture.variances[:] /= factor[VALUE]
+        old[:] = new
         return factor[VALUE]

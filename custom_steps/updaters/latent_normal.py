@@ -175,7 +175,7 @@ class LatentNormal(Likelihood):
             rows.root[:] *= self.root() / root
             rows.weight[:] *= (self.root() / root) ** 2
             return
-        if self.mixture and self.owns_mixture and not self.mixture.floor:
+        if self.mixture and self.owns_mixture:
             factor = covariance.trade(self.mixture)
             rows.precision[:] *= factor
             rows.weight[:] *= factor
