@@ -20,13 +20,14 @@ from bnpreg.dependence import marginal_effects, partial_dependence, variable_imp
 from bnpreg.diagnostics import ConvergenceWarning, diagnose
 from bnpreg.leave_one_out import loo
 from bnpreg.models.distributions import InverseWishart, VonMisesFisher
-from bnpreg.models.effects import by_response, dp_effects, normal_effects
-from bnpreg.models.noise import dp_normal, normal
+from bnpreg.models.families.noise import dp_normal, normal
 from bnpreg.models.single_index import single_index
-from bnpreg.models.spline import free_knot_spline, index
 from bnpreg.models.surface import surface
-from bnpreg.models.thin_plate import thin_plate
-from bnpreg.models.variance_function import variance_function
+from bnpreg.models.terms.effects import by_response, dp_effects, dp_mixture_effects, normal_effects
+from bnpreg.models.terms.linear import linear
+from bnpreg.models.terms.spline import free_knot_spline, index
+from bnpreg.models.terms.thin_plate import thin_plate
+from bnpreg.models.terms.variance_function import variance_function
 from bnpreg.plots import (
     plot_adaptation,
     plot_additive_knots,
@@ -65,11 +66,13 @@ __all__ = [
     "cross_validate_knots",
     "diagnose",
     "dp_effects",
+    "dp_mixture_effects",
     "dp_normal",
     "dp_summary",
     "explain_steps",
     "free_knot_spline",
     "index",
+    "linear",
     "load",
     "loo",
     "lpds",

@@ -9,7 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from bnpreg.custom_steps.fast import LAST_WEIGHT
-from bnpreg.models.regression import Regression
+from bnpreg.models.spec import Regression
 
 APART = 1.1  # an R-hat that slow mixing does not explain, if each chain has ...
 SETTLED = 50  # ... this ESS on its own

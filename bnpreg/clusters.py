@@ -13,8 +13,8 @@ from scipy.special import digamma, gammaincinv, softmax
 from bnpreg.evaluation import builder_model, chunks, effect_names
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.dirichlet import log_weights
-from bnpreg.models.regression import Regression
-from bnpreg.models.spline import check_count
+from bnpreg.models.limits import check_count
+from bnpreg.models.spec import Regression
 from bnpreg.provenance import posterior_of
 
 PARAMETERS = ("concentration", "shape", "rate", "spread", "sd", "base_sd")

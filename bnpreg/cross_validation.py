@@ -18,10 +18,10 @@ from bnpreg.diagnostics import ConvergenceWarning
 from bnpreg.folds import assign_folds, groups_by, held_whole
 from bnpreg.held_out import Build, Score, score_function, score_spec
 from bnpreg.jobs import run_jobs
-from bnpreg.models.frames import Frame
-from bnpreg.models.regression import Regression
-from bnpreg.models.schema import Schema
-from bnpreg.models.spline import check_count
+from bnpreg.models.data.frames import Frame
+from bnpreg.models.data.schema import Schema
+from bnpreg.models.limits import check_count
+from bnpreg.models.spec import Regression
 from bnpreg.pairing import Paired, Rows
 from bnpreg.provenance import refuse_altered
 

@@ -13,11 +13,11 @@ import xarray as xr
 
 from bnpreg.evaluation import builder_model, chunks
 from bnpreg.intervals import PROB, interval
-from bnpreg.models.columns import plain_label
-from bnpreg.models.regression import Regression
+from bnpreg.models.data.columns import plain_label
+from bnpreg.models.data.schema import Covariate
+from bnpreg.models.limits import check_count
 from bnpreg.models.scaling import bulk
-from bnpreg.models.schema import Covariate
-from bnpreg.models.spline import check_count
+from bnpreg.models.spec import Regression
 from bnpreg.provenance import posterior_of
 
 STEP = 1e-3  # of a central difference, in the covariate's sds

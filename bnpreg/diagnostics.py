@@ -12,16 +12,16 @@ from arviz_stats.base import array_stats
 
 from bnpreg.advice import advice
 from bnpreg.clusters import PARAMETERS, occupied_atoms
-from bnpreg.custom_steps.graph import Graph, made_by, parameters, source
-from bnpreg.custom_steps.updaters.conditional import mean_of
 from bnpreg.evaluation import Evaluator, arrays_of, chunks, quantity
 from bnpreg.models.constants import evaluate
 from bnpreg.models.dirichlet import StickLabels, log_weights
 from bnpreg.models.distributions import VonMisesFisher
-from bnpreg.models.effects import Effects
-from bnpreg.models.outcomes import ContinuousRV, Latent
+from bnpreg.models.families.links import mean_of
+from bnpreg.models.families.outcomes import ContinuousRV, Latent
+from bnpreg.models.graph import Graph, made_by, parameters, source
 from bnpreg.models.parameters import is_ours
-from bnpreg.models.regression import Regression
+from bnpreg.models.spec import Regression
+from bnpreg.models.terms.effects import Effects
 from bnpreg.provenance import posterior_of
 
 R_HAT, ESS = 1.01, 400

@@ -17,12 +17,11 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.type import RandomType
 
-from bnpreg.custom_steps.graph import Graph, made_by, parameters
-from bnpreg.custom_steps.updaters.conditional import mean_of
-from bnpreg.custom_steps.updaters.pymc_likelihoods import ceiling_of
 from bnpreg.models.constants import INTERPRETED
-from bnpreg.models.outcomes import ContinuousRV, Latent, OrdinalRV
-from bnpreg.models.regression import Regression, group_name, row_values
+from bnpreg.models.families.links import ceiling_of, mean_of
+from bnpreg.models.families.outcomes import ContinuousRV, Latent, OrdinalRV
+from bnpreg.models.graph import Graph, made_by, parameters
+from bnpreg.models.spec import Regression, group_name, row_values
 from bnpreg.new_groups import Population
 
 CHUNK = 2_000  # rows at a time

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bnpreg.models.regression import Regression
+from bnpreg.models.spec import Regression
 
 SLACK = 1e-6  # in sds, so that a training row read again in single precision is still inside
 

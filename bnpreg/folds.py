@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bnpreg.models.blocks import refuse_masked
-from bnpreg.models.column_checks import refuse_missing, refuse_twins
-from bnpreg.models.columns import read_column
-from bnpreg.models.frames import Frame
+from bnpreg.models.data.column_checks import refuse_missing, refuse_twins
+from bnpreg.models.data.columns import read_column
+from bnpreg.models.data.frames import Frame
 
 
 def _labels(name: str, values: Any, index: pd.Index) -> pd.Categorical:

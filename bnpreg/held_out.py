@@ -14,15 +14,15 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from scipy.special import logsumexp
 
-from bnpreg.custom_steps.graph import Graph, made_by, source
 from bnpreg.evaluation import Evaluator, arrays_of, chunks, quantity
 from bnpreg.jobs import interruptible, uncatchable
 from bnpreg.joint_score import NoJointScore, Part, Unknown, integrated, joint_score
-from bnpreg.models.columns import listing
 from bnpreg.models.constants import evaluate, recording
-from bnpreg.models.effects import Effects
-from bnpreg.models.outcomes import ContinuousRV
-from bnpreg.models.regression import Spec
+from bnpreg.models.data.columns import listing
+from bnpreg.models.families.outcomes import ContinuousRV
+from bnpreg.models.graph import Graph, made_by, source
+from bnpreg.models.spec import Spec
+from bnpreg.models.terms.effects import Effects
 from bnpreg.prediction import pointwise_scores
 from bnpreg.provenance import posterior_of
 

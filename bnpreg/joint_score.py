@@ -15,7 +15,7 @@ from scipy.sparse import coo_array, csgraph
 from scipy.special import logsumexp, softmax
 
 from bnpreg.evaluation import chunks, effect_names, population
-from bnpreg.models.regression import Regression
+from bnpreg.models.spec import Regression
 from bnpreg.new_groups import Population
 from bnpreg.provenance import thinned
 

@@ -11,7 +11,7 @@ from arviz_stats.utils import ELPDDataLOO
 
 from bnpreg.evaluation import chunks
 from bnpreg.models.constants import evaluate
-from bnpreg.models.regression import Regression
+from bnpreg.models.spec import Regression
 from bnpreg.pairing import Paired, Rows
 from bnpreg.provenance import posterior_of
 

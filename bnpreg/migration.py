@@ -8,10 +8,10 @@ import xarray as xr
 
 from bnpreg.evaluation import Evaluator, arrays_of
 from bnpreg.models.distributions import InverseWishart
-from bnpreg.models.outcomes import FAR
+from bnpreg.models.families.outcomes import FAR
 from bnpreg.models.parameters import encode_prior
-from bnpreg.models.regression import Regression, Spec
 from bnpreg.models.scaling import NEVER
+from bnpreg.models.spec import Regression, Spec
 
 ZEROS = 8  # in a row, which no continuous variable draws
 

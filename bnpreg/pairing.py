@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bnpreg.models.frames import Frame
+from bnpreg.models.data.frames import Frame
 
 DISTINCT = 0.9  # share of the outcomes, past which few rows could trade places unseen
 MEND = "Fit every model to one table, in one order, and drop incomplete rows beforehand."

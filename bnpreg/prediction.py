@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from bnpreg.evaluation import builder_model, chunks
 from bnpreg.joint_score import joint_score
 from bnpreg.models.limits import check_memory
-from bnpreg.models.regression import Regression
+from bnpreg.models.spec import Regression
 from bnpreg.provenance import posterior_of
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bnpreg.evaluation import builder_model, chunks
 from bnpreg.extrapolation import extrapolated, in_new_group
-from bnpreg.models.regression import Regression
+from bnpreg.models.spec import Regression
 from bnpreg.provenance import posterior_of
 
 QUANTITIES = ("expected", "predicted")

@@ -8,8 +8,8 @@ import xarray as xr
 
 from bnpreg.models.blocks import STAMP
 from bnpreg.models.constants import evaluate, is_random
-from bnpreg.models.regression import Regression, row_values
-from bnpreg.models.spline import check_count
+from bnpreg.models.limits import check_count
+from bnpreg.models.spec import Regression, row_values
 
 OWN = "Pass this model's own trace"
 

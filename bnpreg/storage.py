@@ -19,8 +19,8 @@ import xarray as xr
 
 from bnpreg import files, migration
 from bnpreg.labels import decode_index, decode_label, encode_index, encode_label
-from bnpreg.models.regression import Regression, Spec
-from bnpreg.models.schema import Schema
+from bnpreg.models.data.schema import Schema
+from bnpreg.models.spec import Regression, Spec
 from bnpreg.provenance import posterior_of, refuse_altered
 
 FORMAT_VERSION = 2

@@ -1,10 +1,10 @@
 """PyMC step methods. Importing this package makes `pm.sample` assign them."""
 
-from bnpreg.custom_steps.adaptive_vmf import AdaptiveVonMisesFisher
 from bnpreg.custom_steps.assignment import explain_steps, paper_steps
-from bnpreg.custom_steps.bivariate_slice import BivariateSlice
-from bnpreg.custom_steps.damien_walker import DamienWalkerSlice
-from bnpreg.custom_steps.newton_t import NewtonT
+from bnpreg.custom_steps.paper.adaptive_vmf import AdaptiveVonMisesFisher
+from bnpreg.custom_steps.paper.bivariate_slice import BivariateSlice
+from bnpreg.custom_steps.paper.damien_walker import DamienWalkerSlice
+from bnpreg.custom_steps.paper.newton_t import NewtonT
 
 __all__ = [
     "AdaptiveVonMisesFisher",

@@ -11,19 +11,19 @@ from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, CompoundStep, flatten_steps
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.adaptive_vmf import AdaptiveVonMisesFisher
-from bnpreg.custom_steps.bivariate_slice import BivariateSlice, spline_variables
-from bnpreg.custom_steps.damien_walker import DamienWalkerSlice
 from bnpreg.custom_steps.fast import CollapsedGibbs
 from bnpreg.custom_steps.general import LabelMetropolis, MirrorMetropolis
-from bnpreg.custom_steps.graph import Graph, made_by
-from bnpreg.custom_steps.inverse_wishart import InverseWishartProposal
-from bnpreg.custom_steps.newton_t import NewtonT, surface_variables
-from bnpreg.custom_steps.updaters.conditional import likelihoods
-from bnpreg.models.coefficients import Coefficients
+from bnpreg.custom_steps.paper.adaptive_vmf import AdaptiveVonMisesFisher
+from bnpreg.custom_steps.paper.bivariate_slice import BivariateSlice, spline_variables
+from bnpreg.custom_steps.paper.damien_walker import DamienWalkerSlice
+from bnpreg.custom_steps.paper.inverse_wishart import InverseWishartProposal
+from bnpreg.custom_steps.paper.newton_t import NewtonT, surface_variables
 from bnpreg.models.dirichlet import StickLabels
 from bnpreg.models.distributions import VonMisesFisher
+from bnpreg.models.families.links import likelihoods
+from bnpreg.models.graph import Graph, made_by
 from bnpreg.models.parameters import is_ours
+from bnpreg.models.terms.coefficients import Coefficients
 
 
 class Plan:

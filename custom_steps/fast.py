@@ -7,11 +7,11 @@ import numpy as np
 from pymc.stats.convergence import SamplerWarning, WarningType
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.base import Stats, Step, optional_count
-from bnpreg.custom_steps.pace import Pace
-from bnpreg.custom_steps.updaters.conditional import Conditional
-from bnpreg.custom_steps.updaters.mirror import mirrors
-from bnpreg.custom_steps.values import Values
+from bnpreg.custom_steps.engine.predictor import Conditional
+from bnpreg.custom_steps.engine.step import Stats, Step, optional_count
+from bnpreg.custom_steps.engine.thinning import Pace
+from bnpreg.custom_steps.engine.values import Values
+from bnpreg.custom_steps.terms.mirror import mirrors
 
 LAST_WEIGHT = 0.01
 

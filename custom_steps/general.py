@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from bnpreg.custom_steps.base import Stats, Step, compiled_logp
-from bnpreg.custom_steps.graph import made_by, parameters
+from bnpreg.custom_steps.engine.step import Stats, Step, compiled_logp
+from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.kernels.mixture import log_weights, rebreak
-from bnpreg.custom_steps.updaters.effects import dp_effects
-from bnpreg.custom_steps.updaters.mirror import mirrors
-from bnpreg.custom_steps.values import Values
+from bnpreg.custom_steps.terms.dp_effects import dp_effects
+from bnpreg.custom_steps.terms.mirror import mirrors
 from bnpreg.models.dirichlet import StickLabels
-from bnpreg.models.effects import AtomOf
+from bnpreg.models.graph import made_by, parameters
+from bnpreg.models.terms.effects import AtomOf
 
 ROUNDS = 2
 

@@ -13,7 +13,14 @@ from pytensor.graph.basic import Variable
 
 from bnpreg.models.constants import evaluate, is_random
 
-DATA = ("u", "x", "group", "mean", "observed")  # arguments that the trace records as they are
+DATA = (
+    "u",
+    "x",
+    "group",
+    "slopes",
+    "mean",
+    "observed",
+)  # arguments that the trace records as they are
 STAMP = "_options"
 
 

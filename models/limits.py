@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import psutil
 
 MOST_COEFFICIENTS = 3_000
@@ -41,3 +43,9 @@ def check_coefficients(count: int, name: str, mend: str) -> None:
         raise ValueError(
             f"{name} has {count:,} coefficients, and the limit is {MOST_COEFFICIENTS:,}. {mend}"
         )
+
+
+def check_count(name: str, count: Any, least: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < least:
+        raise ValueError(f"{name}={count!r} must be a whole number, {least} or more.")
+    return int(count)

@@ -8,23 +8,22 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bnpreg.models.constants import evaluate, floats, resolve, shared
+from bnpreg.models.data.table import read_table
 from bnpreg.models.distributions import VonMisesFisher
-from bnpreg.models.effects import EFFECT_ATOMS
-from bnpreg.models.limits import check_coefficients
-from bnpreg.models.noise import NOISE_ATOMS
+from bnpreg.models.families.noise import NOISE_ATOMS
+from bnpreg.models.limits import check_coefficients, check_count
 from bnpreg.models.parameters import Parameter, parameter
-from bnpreg.models.pilot import index_metric, pilot_direction, whitener
-from bnpreg.models.regression import GRAPHS, Parts, Regression, specify
 from bnpreg.models.scaling import NEVER, bulk
-from bnpreg.models.spline import (
-    Index,
-    check_count,
+from bnpreg.models.spec import GRAPHS, Parts, Regression, specify
+from bnpreg.models.terms.effects import EFFECT_ATOMS
+from bnpreg.models.terms.pilot import index_metric, pilot_direction, whitener
+from bnpreg.models.terms.spline import (
+    Projection,
     free_knot_spline,
     index,
     spline_bend,
     spread_knots,
 )
-from bnpreg.models.table import read_table
 
 
 def _graph(parts: Parts) -> None:
@@ -70,7 +69,7 @@ def _knots(u: Any, weights: np.ndarray, count: int, reach: float, bend: float) -
     if bend == NEVER:
         return spread_knots(count, -reach, reach, bend)
     x, _, centre, metric = u.owner.inputs
-    rows = np.abs(evaluate(Index()(x, floats(weights), centre, metric)))
+    rows = np.abs(evaluate(Projection()(x, floats(weights), centre, metric)))
     knots = spread_knots(count, -rows.max(), rows.max(), bend, np.concatenate([rows, -rows]))
     return (knots - knots[::-1]) / 2
 

@@ -7,16 +7,16 @@ import numpy as np
 import pymc as pm
 
 from bnpreg.models.constants import evaluate, floats, resolve, shared
+from bnpreg.models.data.table import read_table
 from bnpreg.models.distributions import InverseWishart
-from bnpreg.models.effects import EFFECT_ATOMS
-from bnpreg.models.knot_centres import additive_centres, kmeans
+from bnpreg.models.families.noise import NOISE_ATOMS, response_covariance
 from bnpreg.models.limits import check_coefficients
-from bnpreg.models.noise import NOISE_ATOMS, response_covariance
 from bnpreg.models.parameters import Parameter, coordinate
-from bnpreg.models.regression import GRAPHS, LOG_LINK, Parts, Regression, specify
 from bnpreg.models.scaling import KnotAxes, knot_axes
-from bnpreg.models.table import read_table
-from bnpreg.models.thin_plate import design, in_sds, knot_counts, thin_plate
+from bnpreg.models.spec import GRAPHS, LOG_LINK, Parts, Regression, specify
+from bnpreg.models.terms.effects import EFFECT_ATOMS
+from bnpreg.models.terms.knot_centres import additive_centres, kmeans
+from bnpreg.models.terms.thin_plate import design, in_sds, knot_counts, thin_plate
 
 AUTHORS_DF = 10
 PRIORS = (

@@ -9,11 +9,11 @@ from pymc.logprob.utils import ParameterValueError
 from scipy import integrate, linalg, special, stats
 
 import bnpreg as bnp
-from bnpreg.models import outcomes
-from bnpreg.models.coefficients import Coefficients
 from bnpreg.models.constants import floats
 from bnpreg.models.dirichlet import StickLabels, log_weights
-from bnpreg.models.outcomes import FAR, Latent
+from bnpreg.models.families import outcomes
+from bnpreg.models.families.outcomes import FAR, Latent
+from bnpreg.models.terms.coefficients import Coefficients
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 

@@ -12,26 +12,24 @@ from small_models import TWO, index, surface, table
 
 import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
+from bnpreg.custom_steps.engine.surrogate import StandIn
+from bnpreg.custom_steps.engine.term import Likelihood
+from bnpreg.custom_steps.families import latent_normal
+from bnpreg.custom_steps.families.covariance import Covariance
+from bnpreg.custom_steps.families.latent_normal import LatentNormal
+from bnpreg.custom_steps.families.pymc import Poisson
 from bnpreg.custom_steps.general import MirrorMetropolis
-from bnpreg.custom_steps.inverse_wishart import InverseWishartProposal
-from bnpreg.custom_steps.updaters import (
-    careful_effects,
-    effects,
-    latent_normal,
-    link,
-    surface_hamiltonian,
-)
-from bnpreg.custom_steps.updaters.covariance import Covariance
-from bnpreg.custom_steps.updaters.direction import Direction
-from bnpreg.custom_steps.updaters.effects import DPEffects
-from bnpreg.custom_steps.updaters.latent_normal import LatentNormal
-from bnpreg.custom_steps.updaters.link import Link
-from bnpreg.custom_steps.updaters.nested_effects import Nested
-from bnpreg.custom_steps.updaters.pymc_likelihoods import Poisson
-from bnpreg.custom_steps.updaters.single_knots import SingleKnots
-from bnpreg.custom_steps.updaters.stand_in import StandIn
-from bnpreg.custom_steps.updaters.surface_moves import SurfaceMoves
-from bnpreg.custom_steps.updaters.working import Likelihood
+from bnpreg.custom_steps.paper.inverse_wishart import InverseWishartProposal
+from bnpreg.custom_steps.terms import dp_curves as careful_effects
+from bnpreg.custom_steps.terms import dp_effects as effects
+from bnpreg.custom_steps.terms import spline as link
+from bnpreg.custom_steps.terms import surface_hamiltonian
+from bnpreg.custom_steps.terms.direction import Direction
+from bnpreg.custom_steps.terms.dp_effects import DPEffects
+from bnpreg.custom_steps.terms.dp_nested import Nested
+from bnpreg.custom_steps.terms.single_knots import SingleKnots
+from bnpreg.custom_steps.terms.spline import Link
+from bnpreg.custom_steps.terms.surface_moves import SurfaceMoves
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 

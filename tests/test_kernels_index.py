@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from monte_carlo import assert_follows, assert_frequencies, assert_mean
 from scipy import special, stats
 
+from bnpreg.custom_steps.engine.values import fixed
 from bnpreg.custom_steps.kernels import (
     atom_moves,
     direction,
@@ -20,9 +21,8 @@ from bnpreg.custom_steps.kernels import (
 )
 from bnpreg.custom_steps.kernels.random import new_state
 from bnpreg.custom_steps.kernels.spline_hamiltonian import transpose
-from bnpreg.custom_steps.values import fixed
-from bnpreg.models.pilot import index_metric, whitener
-from bnpreg.models.spline import MARGIN
+from bnpreg.models.terms.pilot import index_metric, whitener
+from bnpreg.models.terms.spline import MARGIN
 
 
 @pytest.fixture

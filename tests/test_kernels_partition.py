@@ -6,10 +6,10 @@ import numpy as np
 from monte_carlo import assert_frequencies, assert_mean
 from scipy import special, stats
 
+from bnpreg.custom_steps.engine.values import fixed
 from bnpreg.custom_steps.kernels import partition
 from bnpreg.custom_steps.kernels.mixture import Mixture
 from bnpreg.custom_steps.kernels.random import new_state
-from bnpreg.custom_steps.values import fixed
 
 ITEMS = np.array([[-0.9, 0.2, 0.5, 1.4, 0.0], [6.0, 1.5, 9.0, 3.0, 0.2], np.ones(5)])
 ALPHA, SD = 1.3, 0.8

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from monte_carlo import assert_follows, assert_frequencies
 from scipy import special, stats
 
+from bnpreg.custom_steps.engine.values import SCALE_PRIORS
+from bnpreg.custom_steps.families.covariance import draw_inverse_wishart
 from bnpreg.custom_steps.kernels import arithmetic, families, random
 from bnpreg.custom_steps.kernels.slice import log_prior, slice_sample, update_scale
-from bnpreg.custom_steps.updaters.covariance import draw_inverse_wishart
-from bnpreg.custom_steps.values import SCALE_PRIORS
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 

@@ -17,8 +17,8 @@ from bnpreg.custom_steps.kernels.arithmetic import BLOCK
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.knots import Knots, move_knot, trade_knots
 from bnpreg.custom_steps.kernels.random import new_state
-from bnpreg.custom_steps.updaters.surface_densities import knot_density, set_knot, shrinkage_density
-from bnpreg.models.coefficients import prior_precision
+from bnpreg.custom_steps.paper.surface_densities import knot_density, set_knot, shrinkage_density
+from bnpreg.models.terms.coefficients import prior_precision
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "data" / "surface_reference.json"
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import bnpreg as bnp
 from bnpreg.custom_steps.kernels import arithmetic
-from bnpreg.custom_steps.updaters.link import Link
-from bnpreg.models.far_values import far_value
-from bnpreg.models.pilot import index_metric, pilot_direction, whitener
+from bnpreg.custom_steps.terms.spline import Link
+from bnpreg.models.data.far_values import far_value
 from bnpreg.models.scaling import compress, decompress
+from bnpreg.models.terms.pilot import index_metric, pilot_direction, whitener
 
 BUILDERS = {
     "index": lambda *given, **options: bnp.single_index(*given, noise="normal", **options),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import bnpreg as bnp
 from bnpreg.dependence import _stratified
-from bnpreg.models.table import read_table
+from bnpreg.models.data.table import read_table
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=100)

@@ -14,7 +14,7 @@ from scipy.stats import norm
 import bnpreg as bnp
 from bnpreg import marginal_effects, partial_dependence, plots, variable_importance
 from bnpreg.models.dirichlet import log_weights
-from bnpreg.models.spline import MARGIN
+from bnpreg.models.terms.spline import MARGIN
 
 # Each of these is invalid mathtext.
 A, B, KIND, Y, Z, GROUP = (rf"_{name} $\nope{{$" for name in ("a", "b", "kind", "y", "z", "group"))

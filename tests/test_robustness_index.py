@@ -12,7 +12,7 @@ from fits import pupils
 
 import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
-from bnpreg.models.pilot import index_metric, pilot_direction, whitener
+from bnpreg.models.terms.pilot import index_metric, pilot_direction, whitener
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 

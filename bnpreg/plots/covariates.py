@@ -8,7 +8,7 @@ import xarray as xr
 from bnpreg.dependence import chosen_covariates, partial_dependence, variable_importance
 from bnpreg.evaluation import builder_model
 from bnpreg.intervals import PROB, interval
-from bnpreg.models.regression import Regression
+from bnpreg.models.spec import Regression
 from bnpreg.plots.canvas import GREY, Axes, band, forest, label, name_ticks, panels, whiskers
 from bnpreg.plots.reading import outcome_label, position, require
 from bnpreg.provenance import posterior_of

@@ -7,9 +7,9 @@ import xarray as xr
 
 from bnpreg.evaluation import builder_model, effect_names
 from bnpreg.intervals import PROB, interval
+from bnpreg.models.data.schema import Grouping
 from bnpreg.models.limits import check_memory
-from bnpreg.models.regression import LOG_LINK, Regression
-from bnpreg.models.schema import Grouping
+from bnpreg.models.spec import LOG_LINK, Regression
 from bnpreg.plots.canvas import GREY, Axes, label, name_ticks, single, whiskers
 from bnpreg.plots.reading import position
 from bnpreg.provenance import posterior_of

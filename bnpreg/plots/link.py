@@ -8,13 +8,13 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph.replace import graph_replace
 
-from bnpreg.custom_steps.graph import Graph
 from bnpreg.evaluation import Evaluator, arrays_of, builder_model, compiled, quantity, row_data
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.constants import shared
-from bnpreg.models.effects import Effects
-from bnpreg.models.regression import Regression, row_values
-from bnpreg.models.spline import Spline
+from bnpreg.models.graph import Graph
+from bnpreg.models.spec import Regression, row_values
+from bnpreg.models.terms.effects import Effects
+from bnpreg.models.terms.spline import Spline
 from bnpreg.plots.canvas import ACCENT, INK, Axes, band, dots, label, legend, single, whiskers
 from bnpreg.plots.reading import outcome_label, require, some_rows
 from bnpreg.provenance import posterior_of

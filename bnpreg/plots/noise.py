@@ -8,12 +8,12 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from bnpreg.clusters import allocations
-from bnpreg.custom_steps.graph import parameters, source
 from bnpreg.evaluation import Evaluator, arrays_of, builder_model, compiled, row_data
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.dirichlet import log_weights
-from bnpreg.models.outcomes import Latent
-from bnpreg.models.regression import LOG_LINK, Regression, row_values
+from bnpreg.models.families.outcomes import Latent
+from bnpreg.models.graph import parameters, source
+from bnpreg.models.spec import LOG_LINK, Regression, row_values
 from bnpreg.plots.canvas import ACCENT, INK, Axes, band, label, legend, single, whiskers
 from bnpreg.plots.reading import position, some_rows
 from bnpreg.provenance import posterior_of

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bnpreg.evaluation import builder_model
-from bnpreg.models.regression import Regression
+from bnpreg.models.spec import Regression
 
 MOST_ROWS = 2_000
 

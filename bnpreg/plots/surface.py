@@ -7,9 +7,9 @@ import xarray as xr
 
 from bnpreg.dependence import chosen_covariates, expected, values_of
 from bnpreg.evaluation import builder_model, effect_names
-from bnpreg.models.regression import Regression
+from bnpreg.models.data.schema import Covariate
 from bnpreg.models.scaling import KnotAxes
-from bnpreg.models.schema import Covariate
+from bnpreg.models.spec import Regression
 from bnpreg.plots.canvas import ACCENT, INK, PLAIN, Axes, dots, label, legend, panels, single
 from bnpreg.plots.reading import outcome_label, position, require, some_rows
 from bnpreg.provenance import posterior_of

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bnpreg.evaluation import builder_model, chunks
-from bnpreg.models.regression import Regression
+from bnpreg.models.spec import Regression
 from bnpreg.plots.canvas import GREY, Axes, label, legend, panels, single
 from bnpreg.provenance import posterior_of, thinned
 

@@ -15,7 +15,7 @@ from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.mixture import Curves, misfit
 from bnpreg.custom_steps.kernels.random import accept, normal
 from bnpreg.custom_steps.kernels.slice import VALUE, update_scale
-from bnpreg.custom_steps.kernels.stand_in import Fit
+from bnpreg.custom_steps.kernels.surrogate import Fit
 
 NODES = 7
 SPACING = 1.4  # sds of a group's effect between nodes

@@ -24,7 +24,7 @@ from bnpreg.custom_steps.kernels.spline import (
     pieces,
     precision_of,
 )
-from bnpreg.custom_steps.kernels.stand_in import Fit
+from bnpreg.custom_steps.kernels.surrogate import Fit
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""What runs any sum of terms under any family. It names neither."""

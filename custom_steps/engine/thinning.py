@@ -1,0 +1,72 @@
+"""How many sweeps make a draw.
+
+PyMC's work on a draw can exceed a sweep's, and its default thousand draws must be enough. So
+tuning measures the chain's autocorrelation, and takes sweeps until draws are nearly independent.
+Only counts enter the choice, never a clock, so a seed still fixes the draws.
+"""
+
+import numpy as np
+
+from bnpreg.custom_steps.engine.predictor import Conditional
+
+WATCHED_ROWS = 60
+FEW = 20  # quantities, among which the slowest is no accident
+SMALL = 2_500  # rows, up to which weak data mix slowly and sweeps are cheap
+TARGET = 1.8  # the autocorrelation time, in draws, to settle for
+OVERHEAD, ROW_OVERHEAD = 1.15e5, 60  # rough nanoseconds that a draw costs beside its sweeps
+PATIENCE = 3e7  # rough nanoseconds a draw, past which fewer sweeps than wanted will do ...
+ENOUGH = 0.6  # ... down to this share of them
+BUDGET = 3e8  # which further sweeps in a draw must not exceed
+
+
+def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
+    """For each column, the sum of its autocorrelations until they first fall near zero."""
+    centred = draws - draws.mean(0)
+    spectrum = np.abs(np.fft.rfft(centred, 2 * len(draws), axis=0)) ** 2
+    covariance = np.fft.irfft(spectrum, axis=0)[: len(draws) // 2]
+    correlation = covariance[1:] / np.maximum(covariance[0], 1e-300)
+    return 1 + 2 * (correlation * np.cumprod(correlation > 0.1, axis=0)).sum(0)
+
+
+class Pace:
+    def __init__(self, conditional: Conditional, tune: int, sweeps: int | None) -> None:
+        self._conditional, self._work = conditional, conditional.work
+        self._fewest = 4 if len(self._work.weight) <= SMALL else 2
+        self.sweeps, self._wanted = sweeps or self._bounded(1), 1.0
+        # The first window is burn-in. Each later one corrects the number of sweeps.
+        self._ends = [] if sweeps or tune < 50 else [tune * part // 20 for part in (3, 7, 12, 20)]
+        self._rows = slice(None, None, max(1, len(self._work.weight) // WATCHED_ROWS))
+        self._draws, self._slow, self._history = 0, False, list[list[np.ndarray]]()
+
+    def _bounded(self, sweeps: float) -> int:
+        cost = self._conditional.cost() + 25_000
+        least = 1.6 * (OVERHEAD + ROW_OVERHEAD * len(self._work.weight)) / cost
+        each = cost / len(self._work.noise) ** 1.25  # Many responses earn a longer wait.
+        affordable = max(PATIENCE / each, min(ENOUGH * sweeps, BUDGET / each))
+        return max(1, round(min(max(sweeps, least, self._fewest), affordable)))
+
+    def record(self) -> None:
+        if not self._ends:
+            return
+        self._draws += 1
+        self._history.append(
+            self._conditional.likelihood.watch()
+            + [values for term in self._conditional.terms for values in term.watch(self._rows)]
+        )
+        if self._draws == self._ends[0]:
+            self._history = []
+        elif self._draws in self._ends:
+            self._correct([np.array(draws) for draws in zip(*self._history, strict=True)])
+
+    def _correct(self, watched: list[np.ndarray]) -> None:
+        times = [autocorrelation_time(draws) for draws in watched if draws.size]
+        # The slowest of many noisy estimates misleads, until the chain has shown that it is slow.
+        slowest = max(
+            (np.quantile(t, 0.98 if self._slow or len(t) < FEW else 0.85) for t in times), default=0
+        )
+        slowest /= 1 + 4 / len(self._history) ** 0.5  # what chance alone would add
+        if slowest > TARGET:
+            self._wanted, self._slow = self.sweeps * slowest / (TARGET - 0.3), True
+        # Tuning changes the costs too.
+        if (sweeps := self._bounded(self._wanted)) != self.sweeps:
+            self.sweeps, self._history = sweeps, []

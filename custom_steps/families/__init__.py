@@ -1,0 +1,1 @@
+"""An updater for each kind of likelihood."""

@@ -1,0 +1,217 @@
+"""A thin-plate term as a regression whose coefficients can be integrated out."""
+
+from itertools import pairwise
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable
+
+from bnpreg.custom_steps.engine.term import Term, Working
+from bnpreg.custom_steps.engine.values import Values
+from bnpreg.custom_steps.families.covariance import as_matrix
+from bnpreg.custom_steps.kernels import collapsed
+from bnpreg.custom_steps.kernels.knots import Knots, swap_knots
+from bnpreg.custom_steps.kernels.plate import plate_columns
+from bnpreg.custom_steps.kernels.products import cross
+from bnpreg.custom_steps.kernels.slice import FREE, VALUE
+from bnpreg.custom_steps.terms.knot_sets import knot_sets
+from bnpreg.custom_steps.terms.surface_moves import SurfaceMoves
+from bnpreg.models.graph import made_by, parameters, source
+from bnpreg.models.terms.coefficients import Coefficients, prior_precision
+from bnpreg.models.terms.thin_plate import GramPrecision
+
+ANNEALING_SWEEPS = 30, 1_000
+ANNEALING_BUDGET = 2e9  # rough nanoseconds
+
+
+class Surface(Term):
+    uses_blas = True
+
+    def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
+        super().__init__(work)
+        z, bent, _, _, lengths, included, coefficients = term.owner.inputs
+        self.values, self.coefficients, self.response = values, coefficients, slice(None)
+        mean, covariance, P, component, *shrinkages = parameters(coefficients)
+        self.B, self.covariance = values.array(coefficients), source(covariance)
+        self.sigma, self._z = as_matrix(values, covariance), values.constant(z)
+        self.system = collapsed.new_system(
+            values.array(mean), values.constant(component), work.weight, work.noise
+        )
+        self.first = 1 + self._z.shape[1]
+        self.design, self.responses = np.split(
+            self.system.columns[:, : len(self._z)], [len(self.B)]
+        )
+        self.design[1 : self.first] = self._z.T
+        ends = np.searchsorted(self.system.component, range(4))
+        self.parts = [slice(*pair) for pair in pairwise(ends)]
+        self.included = values.array(included)
+
+        self.owned = alone and values.can_own(coefficients, term, family=Coefficients)
+        users = [term] if self.owned else []
+        self._training = None
+        if made_by(P, GramPrecision):
+            self._training = [values.constant(rows).T for rows in P.owner.inputs[:2]]
+            self._uses_gram = values.constant(P.owner.inputs[-1])
+            self.P = np.eye(len(self.B))
+            users = [*users, P] if users and values.graph.only(P, coefficients) else []
+        else:
+            self.P = values.array(P)
+        self.moving_prior = self._training is not None
+        self.hypers = [values.hyper(s, *[coefficients] * self.owned) for s in shrinkages]
+        self.length_hypers = values.hyper(lengths, *users)
+        bent = np.ascontiguousarray(values.constant(bent).T)
+        self.sets, self.free_sets = knot_sets(values, term, bent, self.first, users)
+        self.lengths = self.sets[0].lengths if 1 in self.system.component else np.ones(len(bent))
+        self.selects = self.owned and values.can_own(included, term, family=pm.Bernoulli)
+        self.inclusion, self.log_odds = np.ones((2, len(self.included)))
+        if self.selects:
+            self.inclusion = values.array(parameters(included)[0], self.included.shape)
+            values.own(included)
+        if self.owned:
+            values.own(coefficients)
+            self._moves = SurfaceMoves(self)
+            self.moves = [self._move]
+
+    def cost(self) -> float:
+        return self._moves.cost()
+
+    def is_free(self, knots: Knots) -> bool:
+        return any(knots is free for free in self.free_sets)
+
+    def fill(self, knots: Knots) -> None:
+        """Recompute the columns of a set of knots."""
+        plate_columns(knots.z, knots.lengths, knots.positions, self.system.columns[knots.first :])
+
+    def place(self, knots: Knots) -> None:
+        """The same, with their cross-products."""
+        self.fill(knots)
+        collapsed.set_gram(self.system, knots.first, knots.first + len(knots.positions))
+
+    def set_precision(self) -> float:
+        """Recompute P where it moves with the knots, and return its part of the log evidence."""
+        if self._training is None:
+            return 0.0
+        linear, bent = map(np.ascontiguousarray, self._training)
+        columns = np.ones((len(self.B), linear.shape[1]))
+        columns[1 : self.first] = linear
+        additive = len(self.sets) - len(bent) * bool(2 in self.system.component)
+        for index, knots in enumerate(self.sets):
+            z = bent if index < additive else bent[index - additive, None]
+            plate_columns(z, knots.lengths, knots.positions, columns[knots.first :])
+        gram = cross(columns, columns, np.ones(linear.shape[1]), 0)[:, :-1]
+        self.P[:] = prior_precision(gram, self.system.component, self._uses_gram, np)
+        return self.B.shape[1] * np.linalg.slogdet(self.P)[1] / 2
+
+    def evaluate(self) -> None:
+        self.lengths[:] = self.length_hypers[:, VALUE]
+        self.system.active[self.first :] = self.included
+        for knots in self.sets:
+            self.fill(knots)
+        self.set_precision()
+        self._set_value()
+
+    def _set_value(self) -> None:
+        self.value = (self.B.T * self.system.active) @ self.design
+
+    def shrinkages(self) -> np.ndarray:
+        return np.array([hypers[:, VALUE] for hypers in self.hypers])
+
+    def factor(self) -> float:
+        return collapsed.factor(self.system, self.P, self.sigma, self.shrinkages())
+
+    def collapse(self) -> float:
+        """Take the term out of the residual, integrate B out and return the log evidence."""
+        np.add(self.work.residual, self.value, out=self.responses)
+        collapsed.set_gram(self.system, 0, len(self.system.gram))
+        evidence = self.factor()
+        if not np.isfinite(evidence):
+            raise FloatingPointError(
+                f"The posterior of {self.coefficients.name} is singular; lower its shrinkages."
+            )
+        return evidence
+
+    def draw(self) -> None:
+        """Draw B from the factor, and put the term back."""
+        self.B[:] = collapsed.solve(self.system, self.values.rng.standard_normal(self.B.size))
+        self.included[:] = self.system.active[self.first :]
+        self._set_value()
+        np.subtract(self.responses, self.value, out=self.work.residual)
+
+    def _move(self, backward: bool) -> None:
+        self._moves.run(self.collapse(), backward)
+        self.draw()
+
+    def start(self) -> None:
+        """Draw the knots from their prior, unless the user gave some."""
+        if not self.owned:
+            return
+        self.work.residual += self.value
+        for knots in self.free_sets:
+            if np.array_equal(knots.positions, knots.centres):
+                noise = self.values.rng.standard_normal(knots.centres.shape)
+                knots.positions[:] += noise @ knots.root.T
+        self.evaluate()
+        self.work.residual -= self.value
+        self._anneal()
+
+    def _anneal(self) -> None:
+        """Let the data in gradually, so that the knots do not freeze in the first mode they meet.
+
+        The shrinkages wait: a component that shrinks away early never finds its features.
+        """
+        work, full = self.work, self.work.weight.copy()
+        # Among few rows the modes are shallow.
+        sweeps = min(ANNEALING_BUDGET / (self.cost() * len(full)), len(full) / 4)
+        sweeps = int(np.clip(sweeps, *ANNEALING_SWEEPS))
+        coldest = min(4 * len(self.B) / len(full), 1)
+        for heat in np.geomspace(coldest, 1, sweeps if self.free_sets else 1):
+            misfit = np.mean(work.noise @ work.residual * work.residual * full)
+            work.weight[:] = full * heat / np.clip(misfit, 1e-3, 1)
+            self._moves.run(self.collapse(), False, annealing=True)
+            self.draw()
+        work.weight[:] = full
+
+    def scatter(self, B: np.ndarray | None = None) -> np.ndarray:
+        """What the coefficients' prior adds to the scatter matrix of Sigma."""
+        gap = (self.B if B is None else B) - self.system.mean
+        scaled = gap / np.sqrt(self.shrinkages()[self.system.component])
+        return scaled.T @ self.P @ scaled
+
+    def tidy(self) -> None:
+        """The shrinkages given B, which is cheap however many responses there are."""
+        gap, precision = self.B - self.system.mean, np.linalg.inv(self.sigma)
+        pulled = self.P @ gap
+        for part, hypers in enumerate(self.hypers):
+            if hypers[0, FREE]:
+                rows = self.parts[part]
+                collapsed.update_shrinkages(
+                    self.values.state,
+                    hypers,
+                    float(len(gap[rows])),
+                    gap[rows].T @ pulled[rows] * precision,
+                )
+
+    def finish(self) -> None:
+        for knots in self.free_sets:
+            own = slice(knots.first - self.first, knots.first - self.first + len(knots.positions))
+            mean, included = self.system.mean[self.first :][own], self.included[own]
+            alike = np.ptp(self.inclusion[own]) == 0 if self.selects else included.all()
+            if alike and not np.ptp(mean, axis=0).any():
+                swap_knots(self.values.state, knots, self.B[self.first :][own], included)
+
+    def watch(self, rows: slice) -> list[np.ndarray]:
+        """The shrinkages and lengths show slow changes that are faint in any one row."""
+        hypers = np.concatenate([*self.hypers, self.length_hypers])
+        fitted = self.value[:, rows] - self.value.mean(1, keepdims=True)
+        return [fitted.ravel(), np.log(hypers[hypers[:, FREE] > 0, VALUE])]
+
+    def level(self, response: int) -> tuple[float, float] | None:
+        if not self.owned:
+            return None
+        root = self.hypers[0][:, VALUE] ** -0.5
+        row = np.linalg.inv(self.sigma)[response] * root * root[response]
+        return self.P[0, 0] * row[response], -self.P[0] @ (self.B - self.system.mean) @ row
+
+    def shift(self, response: int, amount: float) -> None:
+        self.B[0, response] += amount
+        self.value[response] += amount

@@ -1,1 +1,0 @@
-"""Small updaters around one working likelihood: a Gaussian response with known precisions."""

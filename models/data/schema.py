@@ -1,0 +1,261 @@
+"""What a training table fixes for good: roles, levels and scaling. New rows are read through it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bnpreg.models.data import column_checks as checks
+from bnpreg.models.data.censoring import at_limits, censoring_limits
+from bnpreg.models.data.columns import Column, Label, listing, read_column
+from bnpreg.models.data.frames import Frame
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """A user's column: numeric, boolean or categorical. The first level is the reference."""
+
+    name: str
+    kind: str
+    levels: tuple[Label, ...] = ()
+
+    @property
+    def width(self) -> int:
+        """The number of design columns that it fills."""
+        return len(self.levels) - 1 if self.kind == "categorical" else 1
+
+
+@dataclass(frozen=True)
+class Grouping:
+    name: str
+    levels: tuple[Label, ...]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """How a table's columns become arrays. `centre` and `scale` have one entry per feature."""
+
+    responses: tuple[str, ...]
+    outcome: str
+    levels: tuple[Label, ...]
+    censored: tuple[float, float]
+    exposure: str | None
+    covariates: tuple[Covariate, ...]
+    groups: tuple[Grouping, ...]
+    centre: tuple[float, ...]
+    scale: tuple[float, ...]
+    rounded_limits: bool = True  # whether a value that is a rounded limit counts as censored
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """Unique names of the design's columns."""
+        taken = {covariate.name for covariate in self.covariates}
+        names = []
+        for covariate in self.covariates:
+            if covariate.kind != "categorical":
+                names.append(covariate.name)
+            for level in covariate.levels[1:]:
+                name = f"{covariate.name}[{level}]"
+                while name in taken:
+                    name += "'"
+                taken.add(name)
+                names.append(name)
+        return tuple(names)
+
+    @property
+    def numeric(self) -> tuple[bool, ...]:
+        """Whether each feature is a measurement rather than a 0/1 indicator."""
+        return tuple(c.kind == "numeric" for c in self.covariates for _ in range(c.width))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return strict JSON data, in which an absent censoring limit is None."""
+        return {
+            "responses": list(self.responses),
+            "outcome": self.outcome,
+            "levels": list(self.levels),
+            "censored": [limit if math.isfinite(limit) else None for limit in self.censored],
+            "exposure": self.exposure,
+            "covariates": [
+                {"name": c.name, "kind": c.kind, "levels": list(c.levels)} for c in self.covariates
+            ],
+            "groups": [{"name": g.name, "levels": list(g.levels)} for g in self.groups],
+            "centre": list(self.centre),
+            "scale": list(self.scale),
+            "rounded_limits": self.rounded_limits,
+        }
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> "Schema":
+        return cls(
+            responses=tuple(fields["responses"]),
+            outcome=fields["outcome"],
+            levels=tuple(fields["levels"]),
+            censored=censoring_limits(fields["censored"]),
+            exposure=fields["exposure"],
+            covariates=tuple(
+                Covariate(c["name"], c["kind"], tuple(c["levels"])) for c in fields["covariates"]
+            ),
+            groups=tuple(Grouping(g["name"], tuple(g["levels"])) for g in fields["groups"]),
+            centre=tuple(fields["centre"]),
+            scale=tuple(fields["scale"]),
+            rounded_limits=fields.get("rounded_limits", False),
+        )
+
+    def clean(self, data: Any, *, checked: bool = False) -> pd.DataFrame:
+        """Validate new rows and return the used columns, with plain dtypes.
+
+        The outcome is kept only if every response is present and not wholly missing. Rows that
+        were `checked` in one table with the training rows spell their groups as those do.
+        """
+        frame = Frame(data)
+        categorical = {c.name: c.levels for c in self.covariates if c.kind == "categorical"}
+        if self.levels:
+            categorical[self.responses[0]] = self.levels
+        groups = {group.name: group.levels for group in self.groups}
+        names = [*self.responses, *(c.name for c in self.covariates), *groups]
+        names += [self.exposure] if self.exposure is not None else []
+        mend = "The model uses it, so add it." + " A new label gives a new group." * bool(groups)
+        columns = {
+            name: read_column(name, frame.column(j), labels=name in categorical or name in groups)
+            for name, j in frame.locate(names, self.responses, mend).items()
+        }
+        rows = filled_rows(frame, list(columns.values()))
+        if any(
+            name not in columns or (rows.any() and columns[name].missing.all())
+            for name in self.responses
+        ):
+            columns = {name: c for name, c in columns.items() if name not in self.responses}
+        mend = "Fill them in, or drop those rows with dropna()."
+        if any(columns[name].missing[rows].any() for name in self.responses if name in columns):
+            mend += " Predictions do not need the outcome: you may drop its column instead."
+        checks.refuse_missing(list(columns.values()), rows, mend)
+
+        for name, column in columns.items():
+            column = column if rows.all() else column.take(rows)
+            if name in groups:
+                column = column.observed()
+                checks.refuse_respelled(column, () if checked else groups[name])
+            elif name in categorical:
+                column = _with_known_levels(column, categorical[name])
+            else:
+                column = checks.as_numbers(column, "It was numeric when the model was fitted.")
+            checks.refuse_infinite(column)
+            columns[name] = column
+        return self.assemble(columns, frame.index[rows] if not rows.all() else frame.index)
+
+    def assemble(self, columns: Mapping[str, Column], index: pd.Index) -> pd.DataFrame:
+        """Check each complete column's values against its role, and make the cleaned table."""
+        columns = dict(columns)
+        for name in self.responses:
+            if name in columns and self.levels:
+                columns[name] = replace(columns[name], values=columns[name].values.as_ordered())
+            elif name in columns:
+                if self.rounded_limits:
+                    values = at_limits(columns[name].values, self.censored)
+                    columns[name] = replace(columns[name], values=values)
+                checks.check_response(columns[name], self.outcome, self.censored)
+        if self.exposure is not None:
+            checks.check_exposure(columns[self.exposure])
+        for name in (c.name for c in self.covariates if c.kind == "boolean"):
+            values = columns[name].values
+            wrong, mend = (values != 0) & (values != 1), "It was boolean when the model was fitted."
+            checks.refuse_values(columns[name], wrong, "neither True nor False", mend)
+            columns[name] = replace(columns[name], values=values == 1)
+        table = pd.DataFrame({name: column.values for name, column in columns.items()}, copy=False)
+        table.index = index
+        return table
+
+    def matrix(self, table: pd.DataFrame) -> np.ndarray:
+        """Return the (rows, features) matrix in the data's units, with 0/1 indicators."""
+        by_feature = np.empty((len(self.centre), len(table)))
+        start = 0
+        for covariate in self.covariates:
+            block = by_feature[start : start + covariate.width]
+            if covariate.kind == "categorical":
+                codes = _known_codes(table, covariate.name, covariate.levels)
+                block[:] = codes == np.arange(1, len(covariate.levels))[:, None]
+            else:
+                block[:] = table[covariate.name].to_numpy()
+            start += covariate.width
+        return np.ascontiguousarray(by_feature.T)
+
+    def design(self, table: pd.DataFrame) -> np.ndarray:
+        """Return that matrix, standardised as the training table was."""
+        matrix = self.matrix(table)
+        matrix -= self.centre
+        matrix /= self.scale
+        return matrix
+
+    @property
+    def numbered(self) -> bool:
+        """Whether the outcome is ordinal, with numbers as its labels."""
+        numbers = not any(isinstance(level, str | bool) for level in self.levels)
+        return numbers and self.outcome == "ordinal"
+
+    @property
+    def class_values(self) -> np.ndarray:
+        """What each class counts for in a mean: an ordinal one's own number, or else its rank."""
+        return np.array(self.levels if self.numbered else range(len(self.levels)))
+
+    def has_outcome(self, table: pd.DataFrame) -> bool:
+        return all(name in table.columns for name in self.responses)
+
+    def response(self, table: pd.DataFrame) -> np.ndarray:
+        """Return values, counts or class codes: (rows,), or (rows, responses) for several."""
+        if not self.has_outcome(table):
+            raise ValueError(
+                f"The table lacks the outcome: add values for {listing(self.responses, limit=20)}."
+            )
+        if self.levels:
+            return _known_codes(table, self.responses[0], self.levels)
+        dtype = np.float64 if self.outcome == "continuous" else np.int64
+        values = np.array(table[list(self.responses)], dtype=dtype, order="C")
+        return values[:, 0] if len(self.responses) == 1 else values
+
+    def outcome_values(self, table: pd.DataFrame) -> np.ndarray:
+        """Return the response on the scale of its predictions."""
+        response = self.response(table)
+        return self.class_values[response] if self.levels else response
+
+    def codes(self, table: pd.DataFrame, name: str) -> tuple[np.ndarray, tuple[Label, ...]]:
+        """Return each row's group, and the unseen labels, which are numbered after the known."""
+        levels = {group.name: group.levels for group in self.groups}[str(name)]
+        column = read_column(str(name), table[str(name)], labels=True).observed()
+        unseen = _unseen(column, levels)
+        return column.positions(levels + unseen), unseen
+
+    def log_exposure(self, table: pd.DataFrame) -> np.ndarray:
+        if self.exposure is None:
+            return np.zeros(len(table))
+        return np.log(table[self.exposure].to_numpy(dtype=np.float64))
+
+
+def filled_rows(frame: Frame, columns: Sequence[Column]) -> np.ndarray:
+    """Return a mask without the wholly empty rows. In a lone column a gap is a missing value."""
+    if len(frame.names) == 1:
+        return np.ones(len(frame.index), dtype=bool)
+    return ~frame.empty_rows(np.logical_and.reduce([column.missing for column in columns]))
+
+
+def _unseen(column: Column, levels: Sequence[Label]) -> tuple[Label, ...]:
+    known = set(levels)
+    return tuple(level for level in column.levels if level not in known)
+
+
+def _with_known_levels(column: Column, levels: Sequence[Label]) -> Column:
+    column = column.observed()
+    if unseen := _unseen(column, levels):
+        checks.refuse_respelled(column, levels)
+        raise ValueError(
+            f"Column {column.name!r} has unseen categories: {listing(unseen)}. The model knows "
+            f"{listing(levels, limit=10)}. Recode or drop those rows, or refit with them."
+        )
+    return column.with_levels(levels)
+
+
+def _known_codes(table: pd.DataFrame, name: str, levels: Sequence[Label]) -> np.ndarray:
+    column = _with_known_levels(read_column(name, table[name], labels=True), levels)
+    return column.values.codes.astype(np.int64)

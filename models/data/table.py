@@ -1,0 +1,271 @@
+"""Read a user's training table into a schema and a clean copy, or say what is wrong with it."""
+
+import math
+import re
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bnpreg.models.data import column_checks as checks
+from bnpreg.models.data.censoring import censoring_limits
+from bnpreg.models.data.columns import NUMERIC_KINDS, Column, listing, loosely, read_column
+from bnpreg.models.data.far_values import refuse_far_values
+from bnpreg.models.data.frames import Frame
+from bnpreg.models.data.schema import Covariate, Grouping, Schema, filled_rows
+from bnpreg.models.limits import check_coefficients
+
+__all__ = ["OUTCOMES", "Covariate", "Grouping", "Schema", "read_table"]
+
+type Names = Hashable | Iterable[Hashable]
+
+OUTCOMES = ("continuous", "binary", "ordinal", *checks.COUNT_OUTCOMES)
+FEWEST_ROWS = 3
+_NEGATION = re.compile(r"\s*(?i:no|n|not|non|none|never|false)(?![^\W_A-Z]|(?<=[A-Z])[A-Z])")
+
+
+def read_table(
+    data: Any,
+    y: Names,
+    x: Names,
+    *,
+    group: Names | None = None,
+    outcome: str = "continuous",
+    censored: tuple[float | None, float | None] | None = None,
+    exposure: Hashable | None = None,
+    missing: str = "error",
+    far_values: str = "error",
+) -> tuple[Schema, pd.DataFrame]:
+    """Validate a training table, and fix its levels and scaling.
+
+    Parameters
+    ----------
+    data
+        A pandas or Polars DataFrame, or a mapping of columns.
+    y, x, group
+        The responses, covariates and grouping columns: each a name or a sequence of names.
+    outcome
+        One of `OUTCOMES`.
+    censored
+        The (lower, upper) limits at which a continuous response is recorded; either may be None.
+    exposure
+        The name of a positive column, for a Poisson or negative binomial outcome.
+    missing
+        "error" refuses incomplete rows, and "drop" leaves them out with a warning.
+    far_values
+        "error" refuses a number that stands apart as a code does, and "keep" takes it as it is.
+
+    Returns
+    -------
+    schema, table
+        The table has the used columns alone, as float64, bool or Categorical, with the user's
+        index and with the names that were asked for, as text. A binary or ordinal response is an
+        ordered Categorical, so that a subset of the rows keeps every class.
+    """
+    frame = Frame(data)
+    given = {"y": y, "x": x, "group": group, "exposure": exposure}
+    roles = {role: frame.names_in(names) for role, names in given.items()}
+    limits = censoring_limits(censored)
+    _check_options(roles, outcome, limits, missing)
+    positions = frame.locate([name for names in roles.values() for name in names])
+    _refuse_shared_columns(roles, positions)
+
+    columns = {
+        name: _read(role, name, frame.column(positions[name]), outcome)
+        for role, names in roles.items()
+        for name in names
+    }
+    rows = _usable_rows(frame, list(columns.values()), missing)
+    for role, names in roles.items():
+        for name in names:
+            column = columns[name] if rows.all() else columns[name].take(rows)
+            columns[name] = _settle(role, column, outcome)
+            if (numbers := _numbers(role, columns[name])) is not None:
+                refuse_far_values(f"Column {name!r}", numbers, far_values, role == "y")
+
+    covariates = [columns[name] for name in roles["x"]]
+    widths = {column.name: _describe(column).width for column in covariates}
+    widest = max(widths, key=widths.__getitem__)
+    mend = (
+        f"Use fewer covariates or levels ({widest!r} has {widths[widest]:,}), or pass it as group."
+    )
+    check_coefficients(sum(widths.values()), "x", mend)
+    centre, scale = zip(*(pair for c in covariates for pair in _moments(c)), strict=True)
+    response = columns[roles["y"][0]]
+    schema = Schema(
+        responses=roles["y"],
+        outcome=outcome,
+        levels=response.levels if response.is_labels else (),
+        censored=limits,
+        exposure=roles["exposure"][0] if roles["exposure"] else None,
+        covariates=tuple(map(_describe, covariates)),
+        groups=tuple(Grouping(name, columns[name].levels) for name in roles["group"]),
+        centre=centre,
+        scale=scale,
+    )
+    return schema, schema.assemble(columns, frame.index if rows.all() else frame.index[rows])
+
+
+def _check_options(
+    roles: Mapping[str, Sequence[str]], outcome: str, limits: tuple[float, float], missing: str
+) -> None:
+    if outcome not in OUTCOMES:
+        raise ValueError(f"outcome={outcome!r} is unknown. Choose from {listing(OUTCOMES, 10)}.")
+    if missing not in ("error", "drop"):
+        raise ValueError(f'missing={missing!r} is unknown. Choose "error" or "drop".')
+    for role in ("y", "x"):
+        if not roles[role]:
+            raise ValueError(f"{role} names no column. Give at least one.")
+    is_censored, responses = any(map(math.isfinite, limits)), listing(roles["y"])
+    if len(roles["y"]) > 1 and (is_censored or outcome != "continuous"):
+        option = "censored=" if is_censored else f'outcome="{outcome}"'
+        raise ValueError(
+            f"Several responses ({responses}) must be continuous and uncensored. "
+            f"With {option}, fit one at a time."
+        )
+    if is_censored and outcome != "continuous":
+        raise ValueError(
+            f"censored= needs a continuous outcome, but {responses} is {outcome}. Leave it out."
+        )
+    if len(roles["exposure"]) > 1:
+        raise ValueError(f"exposure names {listing(roles['exposure'])}. Give one column.")
+    if roles["exposure"] and outcome not in ("poisson", "negative_binomial"):
+        raise ValueError(
+            f'exposure={roles["exposure"][0]!r} needs outcome="poisson" or "negative_binomial", '
+            f'not "{outcome}". Change the outcome, or give the column as a covariate.'
+        )
+
+
+def _refuse_shared_columns(
+    roles: Mapping[str, Sequence[str]], positions: Mapping[str, int]
+) -> None:
+    used: dict[int, str] = {}
+    for role, names in roles.items():
+        for name in names:
+            if first := used.get(positions[name]):
+                where = f"twice in {role}" if first == role else f"in both {first} and {role}"
+                raise ValueError(f"Column {name!r} is given {where}. Give it one role, once.")
+            used[positions[name]] = role
+
+
+def _read(role: str, name: str, series: pd.Series, outcome: str) -> Column:
+    """Read a column as its role needs, refusing one that holds the wrong sort of thing."""
+    if role == "group" or (role == "y" and outcome in ("binary", "ordinal")):
+        return read_column(name, series, labels=True)
+    column = read_column(name, series)
+    if role == "y":
+        return checks.as_numbers(column, 'For classes, pass outcome="binary" or "ordinal".')
+    if role == "exposure":
+        return checks.as_numbers(column)
+    if column.kind in ("text", "date"):
+        checks.refuse_dates(column)
+        checks.refuse_numbers_as_text(column, ' If they are labels, use astype("category").')
+    checks.refuse_identifier(column)
+    return column
+
+
+def _usable_rows(frame: Frame, columns: Sequence[Column], missing: str) -> np.ndarray:
+    filled = filled_rows(frame, columns)
+    if missing == "error":
+        checks.refuse_missing(columns, filled, 'Fill them in, or pass missing="drop".')
+    rows = ~np.logical_or.reduce([column.missing for column in columns])
+    if rows.sum() < FEWEST_ROWS:
+        if rows.sum() < filled.sum():
+            mend = f"That leaves too few rows: at least {FEWEST_ROWS} are needed. Fill them in."
+            checks.refuse_missing(columns, filled, mend)
+        raise ValueError(
+            f"The table has too few rows: {rows.sum()}. At least {FEWEST_ROWS} are needed."
+        )
+    if dropped := filled.sum() - rows.sum():
+        gaps = ((column.name, (column.missing & filled).sum()) for column in columns)
+        warnings.warn(
+            f"Dropped {dropped:,} of {filled.sum():,} rows, with missing values in "
+            f"{', '.join(f'{name!r}: {count:,}' for name, count in gaps if count)}.",
+            stacklevel=4,
+        )
+    return rows
+
+
+def _settle(role: str, column: Column, outcome: str) -> Column:
+    """Fix the levels of a complete column, refusing one that nothing can be learned from."""
+    checks.refuse_infinite(column)
+    if column.is_labels:
+        if not (role == "y" and outcome == "ordinal"):
+            column = column.observed()
+        checks.refuse_twins(column)
+    mends = {
+        "y": "There is nothing to explain: check the column and how the rows were chosen.",
+        "x": "Leave it out of x.",
+        "group": "A group column needs more than one level: leave it out of group.",
+    }
+    if role in mends:
+        checks.refuse_constant(column, mends[role])
+    if role == "y" and column.is_labels:
+        _check_classes(column, outcome)
+    return _event_last(column) if role == "y" and outcome == "binary" else column
+
+
+def _negates(label: str, other: str) -> bool:
+    """As "no", "not_cured" and "NoDisease" do anything, and "noncancer" does "cancer"."""
+    prefixed = loosely(label) in (prefix + loosely(other) for prefix in ("no", "not", "non"))
+    return prefixed or bool(_NEGATION.match(label))
+
+
+def _event_last(column: Column) -> Column:
+    """Order two labels, unless the user has: a negation first, or else whatever their case."""
+    levels = [level for level in column.levels if isinstance(level, str)]
+    if len(levels) < 2 or column.values.ordered:
+        return column
+    first, second = sorted(levels, key=loosely) if levels == sorted(levels) else levels
+    swapped = _negates(second, first) and not _negates(first, second)
+    return column.with_levels([second, first] if swapped else [first, second])
+
+
+def _numbers(role: str, column: Column) -> np.ndarray | None:
+    """The column's values, where the model takes them as quantities."""
+    if not column.is_labels:
+        return column.values
+    ordinal = role == "y" and column.kind in NUMERIC_KINDS
+    return checks.as_numbers(column).values if ordinal else None
+
+
+def _check_classes(column: Column, outcome: str) -> None:
+    name, levels = column.name, column.levels
+    if outcome == "binary":
+        if len(levels) > 2:
+            raise ValueError(
+                f'Column {name!r} has {len(levels):,} classes ({listing(levels)}), but "binary" '
+                'takes two. Merge some, or pass outcome="ordinal".'
+            )
+    elif not column.values.ordered:
+        mend = f"Give the order with pd.Categorical(data[{name!r}], [...], ordered=True)"
+        if column.kind not in NUMERIC_KINDS:
+            raise ValueError(
+                f"Column {name!r} has labels with no order ({listing(levels)}), but an ordinal "
+                f"outcome needs one. {mend}, or with a Polars Enum."
+            )
+        if fractions := [level for level in levels if isinstance(level, float)]:
+            raise ValueError(
+                f"Column {name!r} has fractional values ({listing(fractions)}), which are not "
+                f'ordinal classes. {mend}, or pass outcome="continuous".'
+            )
+
+
+def _describe(column: Column) -> Covariate:
+    if column.is_labels:
+        return Covariate(column.name, "categorical", column.levels)
+    return Covariate(column.name, "boolean" if column.kind == "boolean" else "numeric")
+
+
+def _moments(column: Column) -> list[tuple[float, float]]:
+    """Return the mean and standard deviation of each of a covariate's features."""
+    if column.is_labels:
+        shares = np.bincount(column.values.codes)[1:] / len(column.values)
+        return [(share, math.sqrt(share * (1 - share))) for share in shares.tolist()]
+    # Within [-1, 1], sums lose nothing to an offset and squares neither overflow nor underflow.
+    low, high = column.values.min() / 2, column.values.max() / 2
+    middle, radius = high + low, high - low
+    unit = (column.values - middle) / radius
+    return [(float(middle + radius * unit.mean()), float(radius * unit.std()))]

@@ -1,0 +1,65 @@
+"""Finds the predictor behind an observed variable's link, in ours and in PyMC's likelihoods."""
+
+import pymc as pm
+from pytensor.graph.basic import Variable
+from pytensor.scalar import Exp, Log, Minimum, Sigmoid, Sub
+
+from bnpreg.models.constants import is_random
+from bnpreg.models.families.outcomes import ContinuousRV
+from bnpreg.models.graph import Graph, made_by, parameters, source
+
+
+def _inside(graph: Graph, variable: Variable, link: type, *users: Variable) -> Variable | None:
+    """The argument of a function, if only `users` read the result."""
+    variable = source(variable)
+    return (
+        variable.owner.inputs[0]
+        if made_by(variable, link) and graph.only(variable, *users)
+        else None
+    )
+
+
+def _log_rate(graph: Graph, rv: Variable) -> Variable | None:
+    """The argument of exp in a count's mean."""
+    if made_by(rv, pm.Poisson):
+        return _inside(graph, parameters(rv)[0], Exp, rv)
+    if made_by(rv, pm.NegativeBinomial):  # PyMC stores alpha and sigmoid(log(alpha) - log(mu)).
+        alpha, p = parameters(rv)
+        odds = _inside(graph, p, Sigmoid, rv)
+        if odds is not None and made_by(odds, Sub) and graph.only(odds, p):
+            same, mu = (_inside(graph, term, Log, odds) for term in odds.owner.inputs)
+            if same is not None and mu is not None and source(same) is source(alpha):
+                return _inside(graph, mu, Exp, odds.owner.inputs[1])
+    return None
+
+
+def ceiling_of(graph: Graph, rv: Variable) -> Variable | None:
+    """The constant in a count's log rate of the form minimum(mean, constant)."""
+    log_rate = _log_rate(graph, rv)
+    if log_rate is None or not made_by(log_rate, Minimum) or len(graph.users(log_rate)) > 1:
+        return None
+    return None if is_random(ceiling := log_rate.owner.inputs[1]) else ceiling
+
+
+def mean_of(graph: Graph, rv: Variable) -> Variable | None:
+    """The sum of terms under an observed variable, on its link's scale, if it has one."""
+    if made_by(rv, ContinuousRV):
+        return parameters(rv)[0]
+    if rv.ndim != 1:
+        return None
+    if made_by(rv, pm.Normal):
+        return parameters(rv)[0]
+    if made_by(rv, pm.StudentT):
+        return parameters(rv)[1]
+    if made_by(rv, pm.Bernoulli, pm.Binomial):
+        return _inside(graph, parameters(rv)[-1], Sigmoid, rv)
+    log_rate = _log_rate(graph, rv)
+    return (
+        log_rate if log_rate is None or ceiling_of(graph, rv) is None else log_rate.owner.inputs[0]
+    )
+
+
+def likelihoods(model: pm.Model) -> list[Variable]:
+    """The observed variables that have such a predictor."""
+    graph = Graph(model)
+    return [rv for rv in model.observed_RVs if mean_of(graph, rv) is not None]

@@ -1,0 +1,313 @@
+"""Likelihood blocks: normal or DP noise around a mean, for any latent-normal outcome."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.compile.builders import SymbolicOp
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+from scipy.special import ndtri
+
+from bnpreg.models.blocks import block
+from bnpreg.models.constants import adopt_units, as_data, evaluate, floats, resolve, shared
+from bnpreg.models.data.censoring import at_limits, censoring_limits
+from bnpreg.models.data.far_values import refuse_far_values
+from bnpreg.models.dirichlet import log_weights, stick_breaking
+from bnpreg.models.distributions import InverseWishart
+from bnpreg.models.families import outcomes
+from bnpreg.models.families.outcomes import FAR, Latent
+from bnpreg.models.parameters import (
+    Parameter,
+    check_covariance,
+    coordinate,
+    derived,
+    fixed,
+    ours,
+    parameter,
+)
+from bnpreg.models.terms.effects import Columns
+
+NOISE_ATOMS = 20
+LARGEST_TIE = 0.3
+RELATIVE_FLOOR = 1e-6  # without which collinear responses would make a scaled covariance singular
+SPIKE = 0.1, 4  # a share of the rows, which is this many times that of any other value
+KINDS = {
+    "continuous": outcomes.ContinuousRV,
+    "binary": outcomes.OrdinalRV,
+    "ordinal": outcomes.OrdinalRV,
+    "count": outcomes.CountRV,
+}
+
+
+def cutpoints_from(gaps: Any, xp: Any = pt) -> Any:
+    """Cutpoints from 0 to the number of gaps, spaced in proportion to the gaps."""
+    return xp.concatenate([np.zeros(1), xp.cumsum(gaps)]) * gaps.shape[0] / gaps.sum()
+
+
+class Cutpoints(SymbolicOp):
+    inline = True
+
+    def build_inner_graph(self, *inputs: Any) -> list[Variable]:
+        return [cutpoints_from(*inputs)]
+
+
+def rough_latent(y: np.ndarray, outcome: str, cutpoints: str = "learn") -> np.ndarray:
+    """A stand-in for the latent response, good enough to set prior scales and a pilot fit."""
+    if outcome == "binary":
+        rate = (y.sum() + 0.5) / (len(y) + 1)
+        return ndtri(rate) + (y - rate) / np.sqrt(rate * (1 - rate))
+    if outcome == "count" and cutpoints == "learn":
+        return np.log(y + 0.5)
+    return y - 0.5 * (outcome != "continuous")
+
+
+def tie_floor(label: str, y: np.ndarray, varying: bool) -> float:
+    """The least variance of an atom: about the width that the commonest value stands for.
+
+    Without it an atom shrinks onto tied outcomes, where the likelihood has no bound. A
+    `varying` log variance multiplies the floor, and so can follow a spike of ties below it.
+    """
+    values, counts = np.unique(y, return_counts=True)
+    if not len(values):
+        return 0.0
+    share = (counts.max() - 1) / len(y)
+    spike = share > SPIKE[0] and (counts >= counts.max() / SPIKE[1]).sum() == 1
+    if (share > LARGEST_TIE or (varying and spike)) and counts.max() > 3:
+        raise ValueError(
+            f"{counts.max()} of the {len(y)} values of {label} are tied at "
+            f"{values[counts.argmax()]:g}, and DP noise would shrink a variance to zero on them. "
+            "Declare a floor or ceiling with censored=(lower, upper), choose outcome='binary', "
+            "'ordinal' or 'count', or use normal noise."
+        )
+    spread = min(y.std(), np.subtract(*np.quantile(y, [0.75, 0.25])) / 1.349)
+    return float(max(share, 1e-6) * spread) ** 2
+
+
+class Observation:
+    """An outcome's data, its kind and its units."""
+
+    def __init__(
+        self,
+        name: str,
+        observed: Any,
+        outcome: str = "continuous",
+        censored: tuple[float | None, float | None] | None = None,
+        classes: int | None = None,
+        cutpoints: str = "learn",
+        gaps: Parameter = None,
+        dims: Any = None,
+        far_values: str = "error",
+    ) -> None:
+        if outcome not in KINDS:
+            raise ValueError(f"outcome={outcome!r} is unknown; choose from {', '.join(KINDS)}.")
+        if cutpoints not in ("learn", "fixed"):
+            raise ValueError(f"cutpoints={cutpoints!r} is unknown; choose 'learn' or 'fixed'.")
+        self.name, self.dims, self.discrete = name, dims, outcome != "continuous"
+        y = evaluate(observed) if isinstance(observed, Variable) else np.asarray(observed, float)
+        if self.discrete and np.any((y < 0) | (y % 1 > 0)):
+            raise ValueError(f"{name} has negative or fractional values; code it 0, 1, 2, ...")
+        if censored:
+            censored = censoring_limits(censored)
+            y = at_limits(y, censored)
+            observed = observed if isinstance(observed, Variable) else y
+        self.data = as_data(f"{name}_observed", observed, (1, 2), int if self.discrete else float)
+        refuse_far_values(name, y, far_values, outcome=True)
+        if (censored or y.ndim == 2) and (self.discrete or (censored and y.ndim == 2)):
+            raise ValueError(
+                f"{name}: only a continuous outcome can be censored or have several responses, "
+                "and not both. Fit one response at a time."
+            )
+        self.kind: Any = outcomes.VectorRV if y.ndim == 2 else KINDS[outcome]
+        self.exact, self.limits = y, floats([0.0])
+        if censored:
+            self._censor(y, *censored)
+        elif outcome == "count":
+            reach = resolve(f"{name}_reach", lambda: [y.max() if cutpoints == "learn" else 0])
+            self.limits = shared(reach)
+        elif self.discrete:
+            seen = int(resolve(f"{name}_classes", lambda: max(y.max() + 1, 2)))
+            classes = 2 if outcome == "binary" else classes or seen
+            if y.max() >= classes:
+                raise ValueError(f"{name} has class {y.max():g}, but only {classes} are allowed.")
+            outcome = "binary" if classes == 2 else outcome
+            self._cut(classes, cutpoints, gaps)
+        self.binary = outcome == "binary"
+        rough = rough_latent(y, outcome, cutpoints)
+        self.centre, self.scale = resolve(f"{name}_units", lambda: (rough.mean(0), rough.std(0)))
+        if not np.all(self.scale > 1e-14 * np.abs(self.centre)):
+            raise ValueError(f"{name} is constant, so there is nothing to fit.")
+
+    def _censor(self, y: np.ndarray, lower: float, upper: float) -> None:
+        limits = np.clip([lower, upper], -FAR, FAR)
+        if y.min() < limits[0] or y.max() > limits[1]:
+            raise ValueError(f"{self.name} has values beyond censored={lower, upper}; widen it.")
+        self.exact = y[(y > limits[0]) & (y < limits[1])]
+        limits = resolve(
+            f"{self.name}_limits", lambda: [self._as_recorded(y, end) for end in limits]
+        )
+        self.kind, self.limits = outcomes.CensoredRV, shared(limits)
+
+    def _as_recorded(self, y: np.ndarray, limit: float) -> float:
+        """A user's `pm.Data` stays as it is, so there a limit moves to its rounded copy."""
+        first, *others = np.unique(evaluate(self.data)[y == limit]).tolist() or [limit]
+        if others:
+            raise ValueError(
+                f"{self.name} has the limit {limit} rounded in several ways, as {first} and "
+                f"{others[0]}. Set those values to the limit."
+            )
+        return first
+
+    def _cut(self, classes: int, cutpoints: str, gaps: Parameter) -> None:
+        self.limits = floats(np.arange(classes - 1))
+        if cutpoints == "learn" and classes > 3:
+            inner = (coordinate(f"{self.name}_gap", classes - 2),)
+            gaps = parameter(f"{self.name}_gaps", gaps, lambda: pm.Gamma.dist(2, 2), inner)
+            dim = coordinate(f"{self.name}_cutpoint", classes - 1)
+            self.limits = pm.Deterministic(f"{self.name}_cutpoints", Cutpoints()(gaps), dims=dim)
+
+    def covariance(self, given: Parameter, mixed: bool = False) -> TensorVariable:
+        """The noise variance or covariance or, if a DP's atoms are `mixed` in, what they scale."""
+        if self.exact.ndim == 2:
+            return response_covariance(self.name, given, self.scale, mixed=mixed)
+        mode, key = shared(2 * np.log(self.scale / 2)), f"{self.name}_variance"
+        name = f"{self.name}_scale" if mixed else key
+        return parameter(name, given, lambda: pm.LogNormal.dist(mode, 2.5), key=key)
+
+    def register(
+        self, mean: Any, log_variance: Any, variance: Any, *mixture: Any
+    ) -> TensorVariable:
+        if self.binary and log_variance is not None:
+            raise ValueError(
+                f"{self.name} is binary, so its variance is 1 and cannot be heteroscedastic."
+            )
+        mean = floats(mean)
+        for term in ancestors([mean]):
+            if term.owner and isinstance(term.owner.op, Columns):
+                for column in zip(term.owner.inputs, self.centre, self.scale, strict=True):
+                    adopt_units(*column)
+        adopt_units(mean, self.centre, self.scale)
+        if mean.ndim > self.data.ndim:
+            raise ValueError(f"The mean of {self.name} has more dimensions than its observations.")
+        if mean.ndim < self.data.ndim:
+            mean = pt.broadcast_to(mean, self.data.shape)
+        log_variance = floats(0.0 if log_variance is None else log_variance)
+        latent = Latent._make([mean, log_variance, variance, *map(floats, mixture), self.limits])
+        return pm.modelcontext(None).register_rv(
+            self.kind.rv_op(*latent), self.name, observed=self.data, dims=self.dims
+        )
+
+
+def response_covariance(
+    owner: str,
+    given: Parameter,
+    scale: np.ndarray,
+    dims: tuple[str, str] | None = None,
+    *,
+    mixed: bool = False,
+) -> TensorVariable:
+    """An inverse-Wishart covariance, by default as weak as keeps its mean finite.
+
+    For one response, whose `scale` is a scalar, it is a scalar too. Where a DP's atoms are `mixed`
+    in, the likelihood leaves its size open, so the prior puts that near the responses' own.
+    """
+    key, least = f"{owner}_variance", scale**2 / (4 if mixed else 1000)
+    if scale.ndim == 0:
+        return parameter(key, given, lambda: pm.InverseGamma.dist(1.5, shared(least / 2)))
+    d = len(scale)
+    if isinstance(given, Variable) and given.ndim != 2:
+        raise ValueError(f"{key} is a matrix; give it a prior such as InverseWishart.dist().")
+    if given is not None and not isinstance(given, Variable):
+        check_covariance(key, given, d)
+    dims = dims or (coordinate(f"{key}_row", d), coordinate(f"{key}_column", d))
+    name, prior = f"{owner}_scale" if mixed else key, shared(np.diag(least))
+    default = partial(InverseWishart.dist, d + 2, prior)
+    return parameter(name, given, default, dims, positive=False, key=key)
+
+
+@block
+def normal(
+    name: str,
+    mean: Any,
+    *,
+    observed: Any,
+    variance: Parameter = None,
+    log_variance: Any = None,
+    **observation: Any,
+) -> TensorVariable:
+    """Observe `mean` plus normal noise.
+
+    `observed` is a vector, or a matrix with a column for each response; `variance` is then a
+    covariance. `log_variance` adds to each row's log variance. The other keywords are `outcome`
+    ("continuous", "binary", "ordinal" or "count"), `censored=(lower, upper)`, an ordinal
+    outcome's `classes`, `cutpoints` ("learn" or the slides' "fixed") and prior on their `gaps`,
+    `far_values` and `dims`.
+    """
+    y = Observation(name, observed, **observation)
+    variance = floats(1.0) if y.binary and variance is None else y.covariance(variance)
+    return y.register(mean, log_variance, variance, [], [1.0], [0.0], 0.0)
+
+
+@block
+def dp_normal(
+    name: str,
+    mean: Any,
+    *,
+    observed: Any,
+    skew: bool = False,
+    concentration: Parameter = None,
+    shape: Parameter = None,
+    rate: Parameter = None,
+    spread: Parameter = None,
+    atoms: int = NOISE_ATOMS,
+    floor: float | None = None,
+    variance: Parameter = None,
+    log_variance: Any = None,
+    **observation: Any,
+) -> TensorVariable:
+    """Observe `mean` plus normal noise whose variance each row draws from a DP.
+
+    The DP has the base measure `floor` + InverseGamma(`shape`, `rate`) and is truncated at
+    `atoms`. With `skew`, each atom also has a Normal(0, `spread`) location. With several
+    responses the atoms multiply the matrix `variance`, which the trace calls `{name}_scale`, and
+    `{name}_variance` is the covariance that results. The rest is as for `normal`.
+    """
+    y = Observation(name, observed, **observation)
+    several = y.exact.ndim == 2
+    if y.binary:
+        raise ValueError(f"{name} is binary, so its variance is 1: use normal noise, not a DP.")
+    if skew and several:
+        raise ValueError(f"Skewed DP noise takes one response, and {name} has several: use 'dp'.")
+    relative = several or variance is not None
+    variance, unit = (y.covariance(variance, True), 1.0) if relative else (floats(1.0), y.scale / 2)
+    if floor is None:
+        least = RELATIVE_FLOOR * several
+        tied, varying = not (relative or y.discrete), log_variance is not None
+        floor = float(
+            resolve(f"{name}_floor", lambda: tie_floor(name, y.exact, varying) if tied else least)
+        )
+    if fixed(f"{name}_floor", floor) < 0:
+        raise ValueError(f"floor={floor} is a variance; it cannot be negative.")
+
+    sticks, atom = stick_breaking(name, atoms, concentration, 0.5)
+    shape = parameter(f"{name}_shape", shape, lambda: pm.LogNormal.dist(np.log(3), 0.6))
+    rate = parameter(
+        f"{name}_rate",
+        rate,
+        lambda: pm.LogNormal.dist(shared(np.log(3 * unit**2)), 2.5),
+    )
+    variances = ours(pm.InverseGamma(f"{name}_variances", shape, rate, dims=atom))
+    locations = floats([0.0])
+    if skew:
+        spread = parameter(f"{name}_spread", spread, lambda: pm.HalfNormal.dist(shared(2 * unit)))
+        locations = ours(pm.Normal(f"{name}_locations", 0, spread, dims=atom))
+    if relative:
+        weights = pt.exp(log_weights(sticks))
+        spread = (locations - (weights * locations).sum()) ** 2 if skew else 0
+        dims = pm.modelcontext(None).named_vars_to_dims.get(variance.name)
+        total = (weights * (shared(floor) + variances + spread)).sum()
+        derived(f"{name}_variance", variance * total, dims)
+    return y.register(mean, log_variance, variance, sticks, variances, locations, shared(floor))

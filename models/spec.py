@@ -1,0 +1,274 @@
+"""What the two builders share: the spec, the priors, the groups and the likelihood."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+from scipy.special import gammaincinv
+
+from bnpreg.models.blocks import double_precision, refuse_masked, stamp
+from bnpreg.models.constants import recording, resolve, shared
+from bnpreg.models.data.censoring import at_limits
+from bnpreg.models.data.column_checks import COUNT_OUTCOMES
+from bnpreg.models.data.table import Schema, read_table
+from bnpreg.models.families.noise import dp_normal, normal, rough_latent, tie_floor
+from bnpreg.models.limits import check_memory
+from bnpreg.models.parameters import Parameter, decode_prior, encode_prior, parameter
+from bnpreg.models.scaling import levelled
+from bnpreg.models.terms.effects import by_response, dp_effects, normal_effects
+from bnpreg.models.terms.variance_function import variance_function
+
+LOG_LINK = ("poisson", "negative_binomial")
+RATE_CEILING = 10.0  # times the largest rate among the training rows
+LARGEST_LOG_RATE = 30.0  # far past any count, yet within what a prior draw can generate
+DESIGN_COPIES = 4  # that the model, its trace and the sampler hold
+CHOICES = {
+    "noise": ("dp", "dp_skew", "normal"),
+    "effects": ("dp", "normal"),
+    "cutpoints": ("learn", "fixed"),
+}
+SWITCHES = ("heteroscedastic", "free_knots", "select_knots", "authors_priors")
+GRAPHS: dict[str, Callable[["Parts"], None]] = {}
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that defines a builder's model beside its table. `options` and `priors` are JSON-safe."""
+
+    builder: str
+    schema: Schema
+    options: dict[str, Any]
+    priors: dict[str, Any]
+    constants: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def build(self, table: pd.DataFrame) -> "Regression":
+        """The model of a clean table. Constants that the spec lacks come from the table."""
+        if not self.constants:
+            cells = len(table) * len(self.schema.centre)
+            check_memory(DESIGN_COPIES * cells, "The design", "Use fewer rows or covariates.")
+        with (
+            double_precision(),
+            Regression(model=None) as model,
+            recording(self.constants) as constants,
+        ):
+            parts = Parts(self, table)
+            GRAPHS[self.builder](parts)
+            fields = self.schema.to_dict() | {"centre": None, "scale": None}
+            described = [self.builder, fields, self.options, self.priors]
+            stamp("model", {"spec": json.dumps(described, sort_keys=True)})
+        if unknown := sorted(set(self.priors) - set(parts.offered)):
+            raise ValueError(f"priors has {unknown}; this model takes {', '.join(parts.offered)}.")
+        model.spec, model.table = replace(self, constants=constants), table
+        return model
+
+    def refit(self, table: pd.DataFrame) -> "Regression":
+        """The same model for other rows, with scaling, knots and priors from those rows alone."""
+        old = self.schema
+        schema, table = read_table(
+            table,
+            list(old.responses),
+            [covariate.name for covariate in old.covariates],
+            group=[grouping.name for grouping in old.groups] or None,
+            outcome=old.outcome,
+            censored=old.censored if np.isfinite(old.censored).any() else None,
+            exposure=old.exposure,
+            far_values="keep",
+        )
+        return Spec(self.builder, schema, self.options, self.priors).build(table)
+
+
+class Regression(pm.Model):
+    """A builder's model: a `pm.Model` that keeps its spec and its clean table."""
+
+    spec: Spec
+    table: pd.DataFrame
+
+    def set_data(self, name: str, values: Any, coords: dict | None = None) -> None:
+        """As PyMC's, but refuse values that the graph cannot hold.
+
+        "x" is in the data's units: a table with the covariates, or a column for each feature.
+        """
+        schema = self.spec.schema
+        refuse_masked(name, values)
+        if name == "x" and (isinstance(values, Mapping) or hasattr(values, "columns")):
+            covariates = replace(schema, responses=(), levels=(), exposure=None, groups=())
+            values = schema.matrix(covariates.clean(values))
+        elif name == "y_observed" and schema.outcome == "continuous" and schema.rounded_limits:
+            values = at_limits(np.asarray(values, dtype=float), schema.censored)
+        given = np.asarray(values, dtype=float)
+        if bad := np.count_nonzero(~np.isfinite(given)):
+            raise ValueError(f"{name} has {bad} missing or infinite values; drop or fill them.")
+        end = self._whole_numbers_below(name)
+        if end is not None and np.any((given < 0) | (given >= end) | (given % 1 > 0)):
+            mend = "" if name == "y_observed" else " For new groups, use bnpreg.predict."
+            raise ValueError(f"{name} takes whole numbers in [0, {end}).{mend}")
+        super().set_data(name, values, coords)
+
+    def _whole_numbers_below(self, name: str) -> float | None:
+        schema = self.spec.schema
+        ends: dict[str, float] = {
+            f"{group_name(j)}_code": len(group.levels) for j, group in enumerate(schema.groups)
+        }
+        if schema.outcome != "continuous":
+            ends["y_observed"] = len(schema.levels) or np.inf
+        return ends.get(name)
+
+
+def specify(
+    builder: str, schema: Schema, priors: Mapping[str, Parameter] | None, **options: Any
+) -> Spec:
+    """Check the options that both builders take, and put all of them in plain types."""
+    for name in SWITCHES:
+        if options.get(name, False) not in (True, False):
+            raise ValueError(f"{name}={options[name]!r} must be True or False.")
+    if not isinstance(priors, Mapping | None):
+        raise ValueError("priors must be a dict from a variable's name to a number or a .dist().")
+    if schema.outcome in (*LOG_LINK, "binary"):
+        if options["noise"] not in (None, "normal") or options["heteroscedastic"]:
+            wrong = "heteroscedastic=True" if options["heteroscedastic"] else "DP noise"
+            raise ValueError(
+                f"outcome={schema.outcome!r} fixes the variance, so {wrong} has no meaning. "
+                "Leave noise and heteroscedastic at their defaults."
+            )
+        options["noise"] = "normal"
+    two_classes = len(schema.levels) == 2
+    options["noise"] = options["noise"] or (
+        "normal" if two_classes or builder == "surface" else "dp"
+    )
+    for name, choices in CHOICES.items():
+        if options[name] not in choices:
+            raise ValueError(f"{name}={options[name]!r} is unknown; choose from {choices}.")
+    plain = {name: np.asarray(value).tolist() for name, value in options.items()}
+    stored = {name: encode_prior(name, prior) for name, prior in (priors or {}).items()}
+    return Spec(builder, schema, plain, stored)
+
+
+def group_name(position: int) -> str:
+    """The variables' prefix for a grouping column, whose own name may be any text."""
+    return f"group{position + 1}" if position else "group"
+
+
+def row_values(schema: Schema, table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The model's data for the rows of a clean table. Unseen groups come after the known."""
+    values = {"x": schema.matrix(table)}
+    for position, grouping in enumerate(schema.groups):
+        values[f"{group_name(position)}_code"] = schema.codes(table, grouping.name)[0]
+    if schema.exposure is not None:
+        values["log_exposure"] = schema.log_exposure(table)
+    if schema.has_outcome(table):
+        values["y_observed"] = schema.response(table)
+    return values
+
+
+class Parts:
+    """A table's data inside the model being built, and the blocks that either mean can join."""
+
+    def __init__(self, spec: Spec, table: pd.DataFrame) -> None:
+        self.schema, self.options, self.table = spec.schema, spec.options, table
+        self._priors, self.offered = spec.priors, dict[str, None]()
+        schema, model = self.schema, pm.modelcontext(None)
+        self._values, self.design = row_values(schema, table), schema.design(table)
+        self.y = self._values["y_observed"]
+        model.add_coord("covariate", list(map(str, schema.features)))
+        model.add_coord("response", list(map(str, schema.responses)))
+        self.x = (self._data("x", "covariate") - shared(schema.centre)) / shared(schema.scale)
+        if schema.outcome in COUNT_OUTCOMES:  # whose mean is an exponential
+            self.x = levelled("x", self.x, self.design)
+        if schema.outcome in LOG_LINK:
+            self.rough = np.log(self.y + 0.5) - schema.log_exposure(table)
+        else:
+            self.rough = rough_latent(self.y, schema.outcome, self.options["cutpoints"])
+        units = resolve("units", lambda: (self.rough.mean(0), self.rough.std(0)))
+        self.centre, self.scale = units[0], np.asarray(units[1])
+
+    def _data(self, name: str, *dims: str) -> TensorVariable:
+        return pm.Data(name, self._values[name], dims=("row", *dims))
+
+    def priors(self, block: str, *names: str) -> dict[str, Parameter]:
+        """The user's priors for a block's arguments, each stored under its variable's name."""
+        keys = {name: f"{block}_{name}".lstrip("_") for name in names}
+        self.offered |= dict.fromkeys(keys.values())
+        return {n: decode_prior(self._priors[k]) for n, k in keys.items() if k in self._priors}
+
+    def _effects(self, name: str, codes: TensorVariable, scale: float, dim: str) -> TensorVariable:
+        if self.options["effects"] == "normal":
+            return normal_effects(name, codes, scale=scale, dims=dim, **self.priors(name, "sd"))
+        priors, atoms = self.priors(name, "sd", "concentration"), self.options["effect_atoms"]
+        return dp_effects(name, codes, scale=scale, dims=dim, atoms=atoms, **priors)
+
+    def group_effects(self) -> list[TensorVariable]:
+        terms = []
+        for position, grouping in enumerate(self.schema.groups):
+            name = group_name(position)
+            pm.modelcontext(None).add_coord(dim := f"{name}_level", grouping.levels)
+            codes = self._data(f"{name}_code")
+            if self.y.ndim == 1:
+                terms.append(self._effects(name, codes, float(self.scale), dim))
+            else:
+                scales = enumerate(self.scale, start=1)
+                terms.append(
+                    by_response([self._effects(f"{name}_{j}", codes, s, dim) for j, s in scales])
+                )
+        return terms
+
+    def observe(self, mean: TensorVariable, varies_with: Any, variance: Parameter = None) -> None:
+        """Observe `mean` plus the group effects. A variance function takes `varies_with`."""
+        schema, options = self.schema, self.options
+        mean = sum(self.group_effects(), start=mean)
+        dims = ("row", "response")[: self.y.ndim]
+        observed = self._data("y_observed", *dims[1:])
+        if schema.outcome in LOG_LINK:
+            return self._observe_counts(mean, observed)
+
+        keywords = {"outcome": schema.outcome, "cutpoints": options["cutpoints"], "dims": dims}
+        keywords["far_values"] = "keep"  # The table has been checked.
+        if np.isfinite(schema.censored).any():
+            keywords["censored"] = schema.censored
+        if schema.outcome == "ordinal":
+            keywords |= {"classes": len(schema.levels), **self.priors("y", "gaps")}
+        if options["heteroscedastic"]:
+            priors = self.priors("log_variance", "sd")
+            keywords["log_variance"] = variance_function("log_variance", varies_with, **priors)
+        if options["noise"] == "normal":
+            if variance is None and len(schema.levels) != 2:
+                variance = self.priors("y", "variance").get("variance")
+            normal("y", mean, observed=observed, variance=variance, **keywords)
+            return None
+        skew = options["noise"] == "dp_skew"
+        keywords |= self.priors("y", "concentration", "shape", "rate", "floor", *["spread"] * skew)
+        if schema.outcome == "continuous" and self.y.ndim == 1 and "floor" not in keywords:
+            exact = self.y[(self.y > schema.censored[0]) & (self.y < schema.censored[1])]
+            label, varying = f"column {schema.responses[0]!r}", options["heteroscedastic"]
+            resolve("y_floor", lambda: tie_floor(label, exact, varying))
+        atoms = options["noise_atoms"]
+        dp_normal(
+            "y", mean, observed=observed, skew=skew, atoms=atoms, variance=variance, **keywords
+        )
+        return None
+
+    def _ceiling(self) -> float:
+        """Of the log rate. A short exposure raises it only if its count proves a high rate."""
+        exposure = np.exp(self.schema.log_exposure(self.table))
+        usual = (self.y + 0.5) / np.maximum(exposure, np.median(exposure))
+        proven = np.nan_to_num(gammaincinv(self.y, 1e-3)) / exposure
+        return np.log(RATE_CEILING * max(usual.max(), proven.max()))
+
+    def _observe_counts(self, mean: TensorVariable, observed: TensorVariable) -> None:
+        # Where the data say little, a few draws of the exponential would swamp its mean.
+        ceiling = shared(resolve("y_ceiling", self._ceiling))
+        if self.schema.exposure is not None:
+            log_exposure = self._data("log_exposure")
+            mean, ceiling = mean + log_exposure, ceiling + log_exposure
+        rate = pt.exp(pt.minimum(mean, pt.minimum(ceiling, LARGEST_LOG_RATE)))
+        if self.schema.outcome == "poisson":
+            pm.Poisson("y", rate, observed=observed, dims="row")
+            return
+        given = self.priors("y", "dispersion").get("dispersion")
+        alpha = parameter("y_dispersion", given, lambda: pm.LogNormal.dist(np.log(3), 1.5))
+        pm.NegativeBinomial("y", mu=rate, alpha=alpha, observed=observed, dims="row")
