@@ -8,25 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
-from scipy.special import gammaincinv
 
 from bnpreg.models.blocks import double_precision, refuse_masked, stamp
 from bnpreg.models.constants import recording, resolve, shared
 from bnpreg.models.data.censoring import at_limits
-from bnpreg.models.data.column_checks import COUNT_OUTCOMES
 from bnpreg.models.data.table import Schema, read_table
-from bnpreg.models.families.noise import dp_normal, normal, rough_latent, tie_floor
+from bnpreg.models.families.noise import dp_normal, normal, tie_floor
+from bnpreg.models.families.outcome_type import LatentOutcome, Recorded
 from bnpreg.models.limits import check_memory
-from bnpreg.models.parameters import Parameter, decode_prior, encode_prior, parameter
+from bnpreg.models.parameters import Parameter, decode_prior, encode_prior
 from bnpreg.models.scaling import levelled
 from bnpreg.models.terms.effects import by_response, dp_effects, normal_effects
 from bnpreg.models.terms.variance_function import variance_function
 
-LOG_LINK = ("poisson", "negative_binomial")
-RATE_CEILING = 10.0  # times the largest rate among the training rows
-LARGEST_LOG_RATE = 30.0  # far past any count, yet within what a prior draw can generate
 DESIGN_COPIES = 4  # that the model, its trace and the sampler hold
 CHOICES = {
     "noise": ("dp", "dp_skew", "normal"),
@@ -99,7 +94,7 @@ class Regression(pm.Model):
         if name == "x" and (isinstance(values, Mapping) or hasattr(values, "columns")):
             covariates = replace(schema, responses=(), levels=(), exposure=None, groups=())
             values = schema.matrix(covariates.clean(values))
-        elif name == "y_observed" and schema.outcome == "continuous" and schema.rounded_limits:
+        elif name == "y_observed" and not schema.family.discrete and schema.rounded_limits:
             values = at_limits(np.asarray(values, dtype=float), schema.censored)
         given = np.asarray(values, dtype=float)
         if bad := np.count_nonzero(~np.isfinite(given)):
@@ -115,7 +110,7 @@ class Regression(pm.Model):
         ends: dict[str, float] = {
             f"{group_name(j)}_code": len(group.levels) for j, group in enumerate(schema.groups)
         }
-        if schema.outcome != "continuous":
+        if schema.family.discrete:
             ends["y_observed"] = len(schema.levels) or np.inf
         return ends.get(name)
 
@@ -129,7 +124,7 @@ def specify(
             raise ValueError(f"{name}={options[name]!r} must be True or False.")
     if not isinstance(priors, Mapping | None):
         raise ValueError("priors must be a dict from a variable's name to a number or a .dist().")
-    if schema.outcome in (*LOG_LINK, "binary"):
+    if not schema.family.free_noise:
         if options["noise"] not in (None, "normal") or options["heteroscedastic"]:
             wrong = "heteroscedastic=True" if options["heteroscedastic"] else "DP noise"
             raise ValueError(
@@ -178,12 +173,11 @@ class Parts:
         model.add_coord("covariate", list(map(str, schema.features)))
         model.add_coord("response", list(map(str, schema.responses)))
         self.x = (self._data("x", "covariate") - shared(schema.centre)) / shared(schema.scale)
-        if schema.outcome in COUNT_OUTCOMES:  # whose mean is an exponential
+        if schema.family.exponential:
             self.x = levelled("x", self.x, self.design)
-        if schema.outcome in LOG_LINK:
-            self.rough = np.log(self.y + 0.5) - schema.log_exposure(table)
-        else:
-            self.rough = rough_latent(self.y, schema.outcome, self.options["cutpoints"])
+        self.rough = schema.family.rough(self.y, self.options["cutpoints"])
+        if schema.exposure is not None:
+            self.rough = self.rough - self._values["log_exposure"]
         units = resolve("units", lambda: (self.rough.mean(0), self.rough.std(0)))
         self.centre, self.scale = units[0], np.asarray(units[1])
 
@@ -223,26 +217,28 @@ class Parts:
         mean = sum(self.group_effects(), start=mean)
         dims = ("row", "response")[: self.y.ndim]
         observed = self._data("y_observed", *dims[1:])
-        if schema.outcome in LOG_LINK:
-            return self._observe_counts(mean, observed)
+        keywords = self.priors("y", *schema.family.priors)
+        if not isinstance(schema.family, LatentOutcome):
+            offset = None if schema.exposure is None else self._data("log_exposure")
+            return schema.family.observe(Recorded("y", self.y, observed), mean, offset, **keywords)
 
-        keywords = {"outcome": schema.outcome, "cutpoints": options["cutpoints"], "dims": dims}
+        keywords |= {"outcome": schema.outcome, "cutpoints": options["cutpoints"], "dims": dims}
         keywords["far_values"] = "keep"  # The table has been checked.
         if np.isfinite(schema.censored).any():
             keywords["censored"] = schema.censored
-        if schema.outcome == "ordinal":
-            keywords |= {"classes": len(schema.levels), **self.priors("y", "gaps")}
+        if schema.family.graded:
+            keywords["classes"] = len(schema.levels)
         if options["heteroscedastic"]:
             priors = self.priors("log_variance", "sd")
             keywords["log_variance"] = variance_function("log_variance", varies_with, **priors)
         if options["noise"] == "normal":
-            if variance is None and len(schema.levels) != 2:
+            if variance is None and schema.free_noise:
                 variance = self.priors("y", "variance").get("variance")
             normal("y", mean, observed=observed, variance=variance, **keywords)
             return None
         skew = options["noise"] == "dp_skew"
         keywords |= self.priors("y", "concentration", "shape", "rate", "floor", *["spread"] * skew)
-        if schema.outcome == "continuous" and self.y.ndim == 1 and "floor" not in keywords:
+        if not schema.family.discrete and self.y.ndim == 1 and "floor" not in keywords:
             exact = self.y[(self.y > schema.censored[0]) & (self.y < schema.censored[1])]
             label, varying = f"column {schema.responses[0]!r}", options["heteroscedastic"]
             resolve("y_floor", lambda: tie_floor(label, exact, varying))
@@ -251,24 +247,3 @@ class Parts:
             "y", mean, observed=observed, skew=skew, atoms=atoms, variance=variance, **keywords
         )
         return None
-
-    def _ceiling(self) -> float:
-        """Of the log rate. A short exposure raises it only if its count proves a high rate."""
-        exposure = np.exp(self.schema.log_exposure(self.table))
-        usual = (self.y + 0.5) / np.maximum(exposure, np.median(exposure))
-        proven = np.nan_to_num(gammaincinv(self.y, 1e-3)) / exposure
-        return np.log(RATE_CEILING * max(usual.max(), proven.max()))
-
-    def _observe_counts(self, mean: TensorVariable, observed: TensorVariable) -> None:
-        # Where the data say little, a few draws of the exponential would swamp its mean.
-        ceiling = shared(resolve("y_ceiling", self._ceiling))
-        if self.schema.exposure is not None:
-            log_exposure = self._data("log_exposure")
-            mean, ceiling = mean + log_exposure, ceiling + log_exposure
-        rate = pt.exp(pt.minimum(mean, pt.minimum(ceiling, LARGEST_LOG_RATE)))
-        if self.schema.outcome == "poisson":
-            pm.Poisson("y", rate, observed=observed, dims="row")
-            return
-        given = self.priors("y", "dispersion").get("dispersion")
-        alpha = parameter("y_dispersion", given, lambda: pm.LogNormal.dist(np.log(3), 1.5))
-        pm.NegativeBinomial("y", mu=rate, alpha=alpha, observed=observed, dims="row")

@@ -13,7 +13,7 @@ from bnpreg.models.families.noise import NOISE_ATOMS, response_covariance
 from bnpreg.models.limits import check_coefficients
 from bnpreg.models.parameters import Parameter, coordinate
 from bnpreg.models.scaling import KnotAxes, knot_axes
-from bnpreg.models.spec import GRAPHS, LOG_LINK, Parts, Regression, specify
+from bnpreg.models.spec import GRAPHS, Parts, Regression, specify
 from bnpreg.models.terms.effects import EFFECT_ATOMS
 from bnpreg.models.terms.knot_centres import additive_centres, kmeans
 from bnpreg.models.terms.thin_plate import design, in_sds, knot_counts, thin_plate
@@ -37,8 +37,7 @@ def _graph(parts: Parts) -> None:
 
     # Sigma scales the coefficients' prior too, wherever the noise has a Sigma of its own.
     variance, several = keywords.pop("variance", None), parts.y.ndim == 2
-    free = schema.outcome not in LOG_LINK and len(schema.levels) != 2
-    if several or (free and options["noise"] == "normal"):
+    if several or (schema.free_noise and options["noise"] == "normal"):
         given = parts.priors("y", "variance").get("variance", variance)
         dims = "response", coordinate("other_response", list(map(str, schema.responses)))
         mixed = options["noise"] != "normal"

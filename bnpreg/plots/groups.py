@@ -9,7 +9,7 @@ from bnpreg.evaluation import builder_model, effect_names
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.data.schema import Grouping
 from bnpreg.models.limits import check_memory
-from bnpreg.models.spec import LOG_LINK, Regression
+from bnpreg.models.spec import Regression
 from bnpreg.plots.canvas import GREY, Axes, label, name_ticks, single, whiskers
 from bnpreg.plots.reading import position
 from bnpreg.provenance import posterior_of
@@ -44,7 +44,7 @@ def plot_group_effects(
     whiskers(ax, range(count), summary)
     ax.set_xlim(-1, count)
     name_ticks(ax, "x", (grouping.levels[k] for k in summary.index))
-    scale = "log " if schema.outcome in LOG_LINK else "latent " * (schema.outcome != "continuous")
+    scale = f"{schema.family.scale} ".lstrip()
     outcome = schema.responses[position("response", response, schema.responses)]
     return label(ax, grouping.name, f"effect on {scale}{outcome}")
 

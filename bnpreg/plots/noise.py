@@ -13,7 +13,7 @@ from bnpreg.intervals import PROB, interval
 from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.families.outcomes import Latent
 from bnpreg.models.graph import parameters, source
-from bnpreg.models.spec import LOG_LINK, Regression, row_values
+from bnpreg.models.spec import Regression, row_values
 from bnpreg.plots.canvas import ACCENT, INK, Axes, band, label, legend, single, whiskers
 from bnpreg.plots.reading import position, some_rows
 from bnpreg.provenance import posterior_of
@@ -42,7 +42,7 @@ def _evaluator(model: Regression) -> Evaluator:
 
 def _noise(model: Regression, posterior: xr.Dataset, table: pd.DataFrame, response: int) -> Noise:
     schema = model.spec.schema
-    if schema.outcome in LOG_LINK or len(schema.levels) == 2:
+    if not schema.free_noise:
         raise ValueError(
             f"The mean of this {schema.outcome} outcome fixes its noise, so there is none to plot."
         )

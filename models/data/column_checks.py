@@ -9,8 +9,6 @@ import numpy as np
 
 from bnpreg.models.data.columns import Column, Label, listing, loosely, plain_label, roughly
 
-COUNT_OUTCOMES = ("count", "poisson", "negative_binomial")
-
 # Accounts write a negative number as (1.5) or 1.5-.
 _NUMBER = re.compile(r"[-+−(]?[$€£]?[-+−(]?[.,]?\d[\d.,']*(e[-+]?\d+)?[%$€£]?[-)]?")
 _DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d{4}|\d\d))([ T]\d\d?:.*)?")
@@ -185,17 +183,11 @@ def refuse_values(column: Column, wrong: np.ndarray, cause: str, mend: str) -> N
         )
 
 
-def check_response(column: Column, outcome: str, censored: tuple[float, float]) -> None:
-    """Check that a numeric response lies where its outcome type allows."""
+def check_limits(column: Column, censored: tuple[float, float]) -> None:
     y, (lower, upper) = column.values, censored
     mend = "A censored value is recorded at its limit: correct censored=, or clip the column."
     refuse_values(column, y < lower, f"below the lower censoring limit {lower!r}", mend)
     refuse_values(column, y > upper, f"above the upper censoring limit {upper!r}", mend)
-    if outcome in COUNT_OUTCOMES:
-        mend = f'outcome="{outcome}" takes counts 0, 1, 2, ...; otherwise use "continuous".'
-        refuse_values(column, y < 0, "negative", mend)
-        refuse_values(column, y != np.floor(y), "fractional", mend)
-        refuse_values(column, y > 2**53, "too large to count exactly", mend)
 
 
 def check_exposure(column: Column) -> None:

@@ -12,6 +12,8 @@ from bnpreg.models.data import column_checks as checks
 from bnpreg.models.data.censoring import at_limits, censoring_limits
 from bnpreg.models.data.columns import Column, Label, listing, read_column
 from bnpreg.models.data.frames import Frame
+from bnpreg.models.families.outcome_type import OutcomeType
+from bnpreg.models.families.registry import FAMILIES
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,15 @@ class Schema:
     centre: tuple[float, ...]
     scale: tuple[float, ...]
     rounded_limits: bool = True  # whether a value that is a rounded limit counts as censored
+
+    @property
+    def family(self) -> OutcomeType:
+        return FAMILIES[self.outcome]
+
+    @property
+    def free_noise(self) -> bool:
+        """Whether the noise has a variance to learn, which two classes cannot show."""
+        return self.family.free_noise and len(self.levels) != 2
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -156,7 +167,8 @@ class Schema:
                 if self.rounded_limits:
                     values = at_limits(columns[name].values, self.censored)
                     columns[name] = replace(columns[name], values=values)
-                checks.check_response(columns[name], self.outcome, self.censored)
+                checks.check_limits(columns[name], self.censored)
+                self.family.check(columns[name])
         if self.exposure is not None:
             checks.check_exposure(columns[self.exposure])
         for name in (c.name for c in self.covariates if c.kind == "boolean"):
@@ -193,7 +205,7 @@ class Schema:
     def numbered(self) -> bool:
         """Whether the outcome is ordinal, with numbers as its labels."""
         numbers = not any(isinstance(level, str | bool) for level in self.levels)
-        return numbers and self.outcome == "ordinal"
+        return numbers and self.family.graded
 
     @property
     def class_values(self) -> np.ndarray:
@@ -211,7 +223,7 @@ class Schema:
             )
         if self.levels:
             return _known_codes(table, self.responses[0], self.levels)
-        dtype = np.float64 if self.outcome == "continuous" else np.int64
+        dtype = np.int64 if self.family.discrete else np.float64
         values = np.array(table[list(self.responses)], dtype=dtype, order="C")
         return values[:, 0] if len(self.responses) == 1 else values
 

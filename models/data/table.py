@@ -1,7 +1,6 @@
 """Read a user's training table into a schema and a clean copy, or say what is wrong with it."""
 
 import math
-import re
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -11,19 +10,19 @@ import pandas as pd
 
 from bnpreg.models.data import column_checks as checks
 from bnpreg.models.data.censoring import censoring_limits
-from bnpreg.models.data.columns import NUMERIC_KINDS, Column, listing, loosely, read_column
+from bnpreg.models.data.columns import NUMERIC_KINDS, Column, listing, read_column
 from bnpreg.models.data.far_values import refuse_far_values
 from bnpreg.models.data.frames import Frame
 from bnpreg.models.data.schema import Covariate, Grouping, Schema, filled_rows
+from bnpreg.models.families.outcome_type import OutcomeType
+from bnpreg.models.families.registry import FAMILIES, family_of
 from bnpreg.models.limits import check_coefficients
 
-__all__ = ["OUTCOMES", "Covariate", "Grouping", "Schema", "read_table"]
+__all__ = ["Covariate", "Grouping", "Schema", "read_table"]
 
 type Names = Hashable | Iterable[Hashable]
 
-OUTCOMES = ("continuous", "binary", "ordinal", *checks.COUNT_OUTCOMES)
 FEWEST_ROWS = 3
-_NEGATION = re.compile(r"\s*(?i:no|n|not|non|none|never|false)(?![^\W_A-Z]|(?<=[A-Z])[A-Z])")
 
 
 def read_table(
@@ -47,7 +46,7 @@ def read_table(
     y, x, group
         The responses, covariates and grouping columns: each a name or a sequence of names.
     outcome
-        One of `OUTCOMES`.
+        The name of an outcome type.
     censored
         The (lower, upper) limits at which a continuous response is recorded; either may be None.
     exposure
@@ -67,13 +66,13 @@ def read_table(
     frame = Frame(data)
     given = {"y": y, "x": x, "group": group, "exposure": exposure}
     roles = {role: frame.names_in(names) for role, names in given.items()}
-    limits = censoring_limits(censored)
-    _check_options(roles, outcome, limits, missing)
+    limits, family = censoring_limits(censored), family_of(outcome, OutcomeType)
+    _check_options(roles, family, limits, missing)
     positions = frame.locate([name for names in roles.values() for name in names])
     _refuse_shared_columns(roles, positions)
 
     columns = {
-        name: _read(role, name, frame.column(positions[name]), outcome)
+        name: _read(role, name, frame.column(positions[name]), family)
         for role, names in roles.items()
         for name in names
     }
@@ -81,7 +80,7 @@ def read_table(
     for role, names in roles.items():
         for name in names:
             column = columns[name] if rows.all() else columns[name].take(rows)
-            columns[name] = _settle(role, column, outcome)
+            columns[name] = _settle(role, column, family)
             if (numbers := _numbers(role, columns[name])) is not None:
                 refuse_far_values(f"Column {name!r}", numbers, far_values, role == "y")
 
@@ -109,31 +108,34 @@ def read_table(
 
 
 def _check_options(
-    roles: Mapping[str, Sequence[str]], outcome: str, limits: tuple[float, float], missing: str
+    roles: Mapping[str, Sequence[str]],
+    family: OutcomeType,
+    limits: tuple[float, float],
+    missing: str,
 ) -> None:
-    if outcome not in OUTCOMES:
-        raise ValueError(f"outcome={outcome!r} is unknown. Choose from {listing(OUTCOMES, 10)}.")
     if missing not in ("error", "drop"):
         raise ValueError(f'missing={missing!r} is unknown. Choose "error" or "drop".')
     for role in ("y", "x"):
         if not roles[role]:
             raise ValueError(f"{role} names no column. Give at least one.")
+    outcome = family.name
     is_censored, responses = any(map(math.isfinite, limits)), listing(roles["y"])
-    if len(roles["y"]) > 1 and (is_censored or outcome != "continuous"):
+    if len(roles["y"]) > 1 and (is_censored or family.discrete):
         option = "censored=" if is_censored else f'outcome="{outcome}"'
         raise ValueError(
             f"Several responses ({responses}) must be continuous and uncensored. "
             f"With {option}, fit one at a time."
         )
-    if is_censored and outcome != "continuous":
+    if is_censored and family.discrete:
         raise ValueError(
             f"censored= needs a continuous outcome, but {responses} is {outcome}. Leave it out."
         )
     if len(roles["exposure"]) > 1:
         raise ValueError(f"exposure names {listing(roles['exposure'])}. Give one column.")
-    if roles["exposure"] and outcome not in ("poisson", "negative_binomial"):
+    if roles["exposure"] and not family.takes_exposure:
+        takers = " or ".join(f'"{name}"' for name, f in FAMILIES.items() if f.takes_exposure)
         raise ValueError(
-            f'exposure={roles["exposure"][0]!r} needs outcome="poisson" or "negative_binomial", '
+            f"exposure={roles['exposure'][0]!r} needs outcome={takers}, "
             f'not "{outcome}". Change the outcome, or give the column as a covariate.'
         )
 
@@ -150,9 +152,9 @@ def _refuse_shared_columns(
             used[positions[name]] = role
 
 
-def _read(role: str, name: str, series: pd.Series, outcome: str) -> Column:
+def _read(role: str, name: str, series: pd.Series, family: OutcomeType) -> Column:
     """Read a column as its role needs, refusing one that holds the wrong sort of thing."""
-    if role == "group" or (role == "y" and outcome in ("binary", "ordinal")):
+    if role == "group" or (role == "y" and family.labelled):
         return read_column(name, series, labels=True)
     column = read_column(name, series)
     if role == "y":
@@ -188,11 +190,11 @@ def _usable_rows(frame: Frame, columns: Sequence[Column], missing: str) -> np.nd
     return rows
 
 
-def _settle(role: str, column: Column, outcome: str) -> Column:
+def _settle(role: str, column: Column, family: OutcomeType) -> Column:
     """Fix the levels of a complete column, refusing one that nothing can be learned from."""
     checks.refuse_infinite(column)
     if column.is_labels:
-        if not (role == "y" and outcome == "ordinal"):
+        if not (role == "y" and family.graded):
             column = column.observed()
         checks.refuse_twins(column)
     mends = {
@@ -202,25 +204,7 @@ def _settle(role: str, column: Column, outcome: str) -> Column:
     }
     if role in mends:
         checks.refuse_constant(column, mends[role])
-    if role == "y" and column.is_labels:
-        _check_classes(column, outcome)
-    return _event_last(column) if role == "y" and outcome == "binary" else column
-
-
-def _negates(label: str, other: str) -> bool:
-    """As "no", "not_cured" and "NoDisease" do anything, and "noncancer" does "cancer"."""
-    prefixed = loosely(label) in (prefix + loosely(other) for prefix in ("no", "not", "non"))
-    return prefixed or bool(_NEGATION.match(label))
-
-
-def _event_last(column: Column) -> Column:
-    """Order two labels, unless the user has: a negation first, or else whatever their case."""
-    levels = [level for level in column.levels if isinstance(level, str)]
-    if len(levels) < 2 or column.values.ordered:
-        return column
-    first, second = sorted(levels, key=loosely) if levels == sorted(levels) else levels
-    swapped = _negates(second, first) and not _negates(first, second)
-    return column.with_levels([second, first] if swapped else [first, second])
+    return family.settle(column) if role == "y" else column
 
 
 def _numbers(role: str, column: Column) -> np.ndarray | None:
@@ -229,28 +213,6 @@ def _numbers(role: str, column: Column) -> np.ndarray | None:
         return column.values
     ordinal = role == "y" and column.kind in NUMERIC_KINDS
     return checks.as_numbers(column).values if ordinal else None
-
-
-def _check_classes(column: Column, outcome: str) -> None:
-    name, levels = column.name, column.levels
-    if outcome == "binary":
-        if len(levels) > 2:
-            raise ValueError(
-                f'Column {name!r} has {len(levels):,} classes ({listing(levels)}), but "binary" '
-                'takes two. Merge some, or pass outcome="ordinal".'
-            )
-    elif not column.values.ordered:
-        mend = f"Give the order with pd.Categorical(data[{name!r}], [...], ordered=True)"
-        if column.kind not in NUMERIC_KINDS:
-            raise ValueError(
-                f"Column {name!r} has labels with no order ({listing(levels)}), but an ordinal "
-                f"outcome needs one. {mend}, or with a Polars Enum."
-            )
-        if fractions := [level for level in levels if isinstance(level, float)]:
-            raise ValueError(
-                f"Column {name!r} has fractional values ({listing(fractions)}), which are not "
-                f'ordinal classes. {mend}, or pass outcome="continuous".'
-            )
 
 
 def _describe(column: Column) -> Covariate:

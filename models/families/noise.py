@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.compile.builders import SymbolicOp
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
-from scipy.special import ndtri
 
 from bnpreg.models.blocks import block
 from bnpreg.models.constants import adopt_units, as_data, evaluate, floats, resolve, shared
@@ -18,8 +16,10 @@ from bnpreg.models.data.censoring import at_limits, censoring_limits
 from bnpreg.models.data.far_values import refuse_far_values
 from bnpreg.models.dirichlet import log_weights, stick_breaking
 from bnpreg.models.distributions import InverseWishart
-from bnpreg.models.families import outcomes
-from bnpreg.models.families.outcomes import FAR, Latent
+from bnpreg.models.families.ordinal import Cutpoints, cutpoints_from  # noqa: F401
+from bnpreg.models.families.outcome_type import LatentOutcome, Recorded
+from bnpreg.models.families.outcomes import Latent
+from bnpreg.models.families.registry import family_of
 from bnpreg.models.parameters import (
     Parameter,
     check_covariance,
@@ -35,34 +35,6 @@ NOISE_ATOMS = 20
 LARGEST_TIE = 0.3
 RELATIVE_FLOOR = 1e-6  # without which collinear responses would make a scaled covariance singular
 SPIKE = 0.1, 4  # a share of the rows, which is this many times that of any other value
-KINDS = {
-    "continuous": outcomes.ContinuousRV,
-    "binary": outcomes.OrdinalRV,
-    "ordinal": outcomes.OrdinalRV,
-    "count": outcomes.CountRV,
-}
-
-
-def cutpoints_from(gaps: Any, xp: Any = pt) -> Any:
-    """Cutpoints from 0 to the number of gaps, spaced in proportion to the gaps."""
-    return xp.concatenate([np.zeros(1), xp.cumsum(gaps)]) * gaps.shape[0] / gaps.sum()
-
-
-class Cutpoints(SymbolicOp):
-    inline = True
-
-    def build_inner_graph(self, *inputs: Any) -> list[Variable]:
-        return [cutpoints_from(*inputs)]
-
-
-def rough_latent(y: np.ndarray, outcome: str, cutpoints: str = "learn") -> np.ndarray:
-    """A stand-in for the latent response, good enough to set prior scales and a pilot fit."""
-    if outcome == "binary":
-        rate = (y.sum() + 0.5) / (len(y) + 1)
-        return ndtri(rate) + (y - rate) / np.sqrt(rate * (1 - rate))
-    if outcome == "count" and cutpoints == "learn":
-        return np.log(y + 0.5)
-    return y - 0.5 * (outcome != "continuous")
 
 
 def tie_floor(label: str, y: np.ndarray, varying: bool) -> float:
@@ -102,17 +74,15 @@ class Observation:
         dims: Any = None,
         far_values: str = "error",
     ) -> None:
-        if outcome not in KINDS:
-            raise ValueError(f"outcome={outcome!r} is unknown; choose from {', '.join(KINDS)}.")
+        family = family_of(outcome, LatentOutcome)
         if cutpoints not in ("learn", "fixed"):
             raise ValueError(f"cutpoints={cutpoints!r} is unknown; choose 'learn' or 'fixed'.")
-        self.name, self.dims, self.discrete = name, dims, outcome != "continuous"
+        self.name, self.dims, self.discrete = name, dims, family.discrete
         y = evaluate(observed) if isinstance(observed, Variable) else np.asarray(observed, float)
         if self.discrete and np.any((y < 0) | (y % 1 > 0)):
             raise ValueError(f"{name} has negative or fractional values; code it 0, 1, 2, ...")
-        if censored:
-            censored = censoring_limits(censored)
-            y = at_limits(y, censored)
+        if limits := censoring_limits(censored) if censored else None:
+            y = at_limits(y, limits)
             observed = observed if isinstance(observed, Variable) else y
         self.data = as_data(f"{name}_observed", observed, (1, 2), int if self.discrete else float)
         refuse_far_values(name, y, far_values, outcome=True)
@@ -121,53 +91,14 @@ class Observation:
                 f"{name}: only a continuous outcome can be censored or have several responses, "
                 "and not both. Fit one response at a time."
             )
-        self.kind: Any = outcomes.VectorRV if y.ndim == 2 else KINDS[outcome]
-        self.exact, self.limits = y, floats([0.0])
-        if censored:
-            self._censor(y, *censored)
-        elif outcome == "count":
-            reach = resolve(f"{name}_reach", lambda: [y.max() if cutpoints == "learn" else 0])
-            self.limits = shared(reach)
-        elif self.discrete:
-            seen = int(resolve(f"{name}_classes", lambda: max(y.max() + 1, 2)))
-            classes = 2 if outcome == "binary" else classes or seen
-            if y.max() >= classes:
-                raise ValueError(f"{name} has class {y.max():g}, but only {classes} are allowed.")
-            outcome = "binary" if classes == 2 else outcome
-            self._cut(classes, cutpoints, gaps)
-        self.binary = outcome == "binary"
-        rough = rough_latent(y, outcome, cutpoints)
+        record = Recorded(name, y, self.data, limits, classes, cutpoints, gaps)
+        family = family.narrowed(record)
+        self.kind, self.limits = family.limits(record)
+        self.exact = y[(y > limits[0]) & (y < limits[1])] if limits else y
+        self.binary, rough = not family.free_noise, family.rough(y, cutpoints)
         self.centre, self.scale = resolve(f"{name}_units", lambda: (rough.mean(0), rough.std(0)))
         if not np.all(self.scale > 1e-14 * np.abs(self.centre)):
             raise ValueError(f"{name} is constant, so there is nothing to fit.")
-
-    def _censor(self, y: np.ndarray, lower: float, upper: float) -> None:
-        limits = np.clip([lower, upper], -FAR, FAR)
-        if y.min() < limits[0] or y.max() > limits[1]:
-            raise ValueError(f"{self.name} has values beyond censored={lower, upper}; widen it.")
-        self.exact = y[(y > limits[0]) & (y < limits[1])]
-        limits = resolve(
-            f"{self.name}_limits", lambda: [self._as_recorded(y, end) for end in limits]
-        )
-        self.kind, self.limits = outcomes.CensoredRV, shared(limits)
-
-    def _as_recorded(self, y: np.ndarray, limit: float) -> float:
-        """A user's `pm.Data` stays as it is, so there a limit moves to its rounded copy."""
-        first, *others = np.unique(evaluate(self.data)[y == limit]).tolist() or [limit]
-        if others:
-            raise ValueError(
-                f"{self.name} has the limit {limit} rounded in several ways, as {first} and "
-                f"{others[0]}. Set those values to the limit."
-            )
-        return first
-
-    def _cut(self, classes: int, cutpoints: str, gaps: Parameter) -> None:
-        self.limits = floats(np.arange(classes - 1))
-        if cutpoints == "learn" and classes > 3:
-            inner = (coordinate(f"{self.name}_gap", classes - 2),)
-            gaps = parameter(f"{self.name}_gaps", gaps, lambda: pm.Gamma.dist(2, 2), inner)
-            dim = coordinate(f"{self.name}_cutpoint", classes - 1)
-            self.limits = pm.Deterministic(f"{self.name}_cutpoints", Cutpoints()(gaps), dims=dim)
 
     def covariance(self, given: Parameter, mixed: bool = False) -> TensorVariable:
         """The noise variance or covariance or, if a DP's atoms are `mixed` in, what they scale."""
