@@ -19,10 +19,9 @@ from bnpreg.custom_steps import (
 from bnpreg.dependence import marginal_effects, partial_dependence, variable_importance
 from bnpreg.diagnostics import ConvergenceWarning, diagnose
 from bnpreg.leave_one_out import loo
+from bnpreg.models.builders import single_index, surface
 from bnpreg.models.distributions import InverseWishart, VonMisesFisher
 from bnpreg.models.families.noise import dp_normal, normal
-from bnpreg.models.single_index import single_index
-from bnpreg.models.surface import surface
 from bnpreg.models.terms.effects import by_response, dp_effects, dp_mixture_effects, normal_effects
 from bnpreg.models.terms.linear import linear
 from bnpreg.models.terms.spline import free_knot_spline, index

@@ -13,22 +13,17 @@ from pytensor.tensor import TensorVariable
 from bnpreg.models.blocks import double_precision, refuse_masked, stamp
 from bnpreg.models.constants import recording, resolve, shared
 from bnpreg.models.data.censoring import at_limits
-from bnpreg.models.data.table import Schema, read_table
+from bnpreg.models.data.schema import Schema
+from bnpreg.models.data.table import read_table
 from bnpreg.models.families.noise import dp_normal, normal, tie_floor
 from bnpreg.models.families.outcome_type import LatentOutcome, Recorded
 from bnpreg.models.limits import check_memory
-from bnpreg.models.parameters import Parameter, decode_prior, encode_prior
+from bnpreg.models.parameters import Parameter, decode_prior
 from bnpreg.models.scaling import levelled
 from bnpreg.models.terms.effects import by_response, dp_effects, normal_effects
 from bnpreg.models.terms.variance_function import variance_function
 
 DESIGN_COPIES = 4  # that the model, its trace and the sampler hold
-CHOICES = {
-    "noise": ("dp", "dp_skew", "normal"),
-    "effects": ("dp", "normal"),
-    "cutpoints": ("learn", "fixed"),
-}
-SWITCHES = ("heteroscedastic", "free_knots", "select_knots", "authors_priors")
 GRAPHS: dict[str, Callable[["Parts"], None]] = {}
 
 
@@ -113,35 +108,6 @@ class Regression(pm.Model):
         if schema.family.discrete:
             ends["y_observed"] = len(schema.levels) or np.inf
         return ends.get(name)
-
-
-def specify(
-    builder: str, schema: Schema, priors: Mapping[str, Parameter] | None, **options: Any
-) -> Spec:
-    """Check the options that both builders take, and put all of them in plain types."""
-    for name in SWITCHES:
-        if options.get(name, False) not in (True, False):
-            raise ValueError(f"{name}={options[name]!r} must be True or False.")
-    if not isinstance(priors, Mapping | None):
-        raise ValueError("priors must be a dict from a variable's name to a number or a .dist().")
-    if not schema.family.free_noise:
-        if options["noise"] not in (None, "normal") or options["heteroscedastic"]:
-            wrong = "heteroscedastic=True" if options["heteroscedastic"] else "DP noise"
-            raise ValueError(
-                f"outcome={schema.outcome!r} fixes the variance, so {wrong} has no meaning. "
-                "Leave noise and heteroscedastic at their defaults."
-            )
-        options["noise"] = "normal"
-    two_classes = len(schema.levels) == 2
-    options["noise"] = options["noise"] or (
-        "normal" if two_classes or builder == "surface" else "dp"
-    )
-    for name, choices in CHOICES.items():
-        if options[name] not in choices:
-            raise ValueError(f"{name}={options[name]!r} is unknown; choose from {choices}.")
-    plain = {name: np.asarray(value).tolist() for name, value in options.items()}
-    stored = {name: encode_prior(name, prior) for name, prior in (priors or {}).items()}
-    return Spec(builder, schema, plain, stored)
 
 
 def group_name(position: int) -> str:
@@ -241,7 +207,7 @@ class Parts:
         if not schema.family.discrete and self.y.ndim == 1 and "floor" not in keywords:
             exact = self.y[(self.y > schema.censored[0]) & (self.y < schema.censored[1])]
             label, varying = f"column {schema.responses[0]!r}", options["heteroscedastic"]
-            resolve("y_floor", lambda: tie_floor(label, exact, varying))
+            keywords["floor"] = resolve("y_floor", lambda: tie_floor(label, exact, varying))
         atoms = options["noise_atoms"]
         dp_normal(
             "y", mean, observed=observed, skew=skew, atoms=atoms, variance=variance, **keywords

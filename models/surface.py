@@ -1,20 +1,17 @@
 """Li and Villani's surface model: Y = linear + thin-plate surface + additive + noise."""
 
-from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
 from bnpreg.models.constants import evaluate, floats, resolve, shared
-from bnpreg.models.data.table import read_table
 from bnpreg.models.distributions import InverseWishart
-from bnpreg.models.families.noise import NOISE_ATOMS, response_covariance
+from bnpreg.models.families.noise import response_covariance
 from bnpreg.models.limits import check_coefficients
-from bnpreg.models.parameters import Parameter, coordinate
+from bnpreg.models.parameters import coordinate
 from bnpreg.models.scaling import KnotAxes, knot_axes
-from bnpreg.models.spec import GRAPHS, Parts, Regression, specify
-from bnpreg.models.terms.effects import EFFECT_ATOMS
+from bnpreg.models.spec import GRAPHS, Parts
 from bnpreg.models.terms.knot_centres import additive_centres, kmeans
 from bnpreg.models.terms.thin_plate import design, in_sds, knot_counts, thin_plate
 
@@ -27,6 +24,8 @@ PRIORS = (
 
 def _graph(parts: Parts) -> None:
     options, schema = parts.options, parts.schema
+    linear = (1 + len(schema.features)) * len(schema.responses)
+    check_coefficients(linear, "The linear part", "Use fewer covariates, levels or responses.")
     smooth = np.flatnonzero(schema.numeric)
     centre, sd = np.array(schema.centre)[smooth], np.array(schema.scale)[smooth]
     keywords = {name: options[name] for name in ("surface_knots", "additive_knots", "gram_prior")}
@@ -113,64 +112,3 @@ def _authors_priors(parts: Parts, smooth: np.ndarray) -> dict[str, Any]:
 
 
 GRAPHS["surface"] = _graph
-
-
-def surface(
-    data: Any,
-    y: Any,
-    x: Any,
-    *,
-    surface_knots: int | None = None,
-    additive_knots: int | None = None,
-    free_knots: bool = True,
-    select_knots: bool = False,
-    scales: Any = None,
-    gram_prior: Collection[str] = (),
-    authors_priors: bool = False,
-    group: Any = None,
-    outcome: str = "continuous",
-    censored: tuple[float | None, float | None] | None = None,
-    exposure: Any = None,
-    cutpoints: str = "learn",
-    noise: str | None = None,
-    heteroscedastic: bool = False,
-    effects: str = "dp",
-    noise_atoms: int = NOISE_ATOMS,
-    effect_atoms: int = EFFECT_ATOMS,
-    priors: Mapping[str, Parameter] | None = None,
-    missing: str = "error",
-    far_values: str = "error",
-) -> Regression:
-    """The surface model of one or several columns `y` on columns `x`, as a PyMC model.
-
-    `additive_knots` counts per numeric covariate; both counts default from the size of the data,
-    and either may be 0. `select_knots` switches knots on and off. `scales` is the length of each
-    numeric covariate in the thin-plate distance: "learn" (the default), "sd" (the default with
-    `authors_priors`) or numbers in the data's units. The components in `gram_prior` have P = X'X.
-    `noise` defaults to "normal". The other options are those of `single_index`.
-    """
-    schema, table = read_table(
-        data, y, x, group=group, outcome=outcome, censored=censored, exposure=exposure,
-        missing=missing, far_values=far_values,
-    )  # fmt: skip
-    linear = (1 + len(schema.features)) * len(schema.responses)
-    check_coefficients(linear, "The linear part", "Use fewer covariates, levels or responses.")
-    spec = specify(
-        "surface",
-        schema,
-        priors,
-        surface_knots=surface_knots,
-        additive_knots=additive_knots,
-        free_knots=free_knots,
-        select_knots=select_knots,
-        scales=("sd" if authors_priors else "learn") if scales is None else scales,
-        gram_prior=[gram_prior] if isinstance(gram_prior, str) else list(gram_prior),
-        authors_priors=authors_priors,
-        cutpoints=cutpoints,
-        noise=noise,
-        heteroscedastic=heteroscedastic,
-        effects=effects,
-        noise_atoms=noise_atoms,
-        effect_atoms=effect_atoms,
-    )
-    return spec.build(table)

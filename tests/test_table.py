@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bnpreg.models.data.table import Covariate, Grouping, Schema, read_table
+from bnpreg.models.data.schema import Covariate, Grouping, Schema
+from bnpreg.models.data.table import read_table
 
 N = 12
 X = ["iq", "girl", "track"]

@@ -64,11 +64,7 @@ class Column:
 
     def observed(self) -> "Column":
         """Drop the levels that no row has."""
-        codes = self.values.codes
-        seen = np.bincount(codes[codes >= 0], minlength=len(self.values.categories)) > 0
-        if seen.all():
-            return self
-        return self.with_levels([level for level, s in zip(self.levels, seen, strict=True) if s])
+        return replace(self, values=self.values.remove_unused_categories())
 
     def positions(self, levels: Sequence[Label]) -> np.ndarray:
         """Return each row's position among `levels`, or -1."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -83,36 +83,17 @@ class Schema:
 
     def to_dict(self) -> dict[str, Any]:
         """Return strict JSON data, in which an absent censoring limit is None."""
-        return {
-            "responses": list(self.responses),
-            "outcome": self.outcome,
-            "levels": list(self.levels),
-            "censored": [limit if math.isfinite(limit) else None for limit in self.censored],
-            "exposure": self.exposure,
-            "covariates": [
-                {"name": c.name, "kind": c.kind, "levels": list(c.levels)} for c in self.covariates
-            ],
-            "groups": [{"name": g.name, "levels": list(g.levels)} for g in self.groups],
-            "centre": list(self.centre),
-            "scale": list(self.scale),
-            "rounded_limits": self.rounded_limits,
-        }
+        limits = [limit if math.isfinite(limit) else None for limit in self.censored]
+        return asdict(self) | {"censored": limits}
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Schema":
-        return cls(
-            responses=tuple(fields["responses"]),
-            outcome=fields["outcome"],
-            levels=tuple(fields["levels"]),
+        return _restored(
+            cls,
+            {"rounded_limits": False, **fields},
             censored=censoring_limits(fields["censored"]),
-            exposure=fields["exposure"],
-            covariates=tuple(
-                Covariate(c["name"], c["kind"], tuple(c["levels"])) for c in fields["covariates"]
-            ),
-            groups=tuple(Grouping(g["name"], tuple(g["levels"])) for g in fields["groups"]),
-            centre=tuple(fields["centre"]),
-            scale=tuple(fields["scale"]),
-            rounded_limits=fields.get("rounded_limits", False),
+            covariates=[_restored(Covariate, own) for own in fields["covariates"]],
+            groups=[_restored(Grouping, own) for own in fields["groups"]],
         )
 
     def clean(self, data: Any, *, checked: bool = False) -> pd.DataFrame:
@@ -250,6 +231,14 @@ def filled_rows(frame: Frame, columns: Sequence[Column]) -> np.ndarray:
     if len(frame.names) == 1:
         return np.ones(len(frame.index), dtype=bool)
     return ~frame.empty_rows(np.logical_and.reduce([column.missing for column in columns]))
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _restored[T](cls: type[T], fields: Mapping[str, Any], **changes: Any) -> T:
+    return cls(**{name: _tuples(value) for name, value in {**fields, **changes}.items()})
 
 
 def _unseen(column: Column, levels: Sequence[Label]) -> tuple[Label, ...]:

@@ -18,8 +18,6 @@ from bnpreg.models.families.outcome_type import OutcomeType
 from bnpreg.models.families.registry import FAMILIES, family_of
 from bnpreg.models.limits import check_coefficients
 
-__all__ = ["Covariate", "Grouping", "Schema", "read_table"]
-
 type Names = Hashable | Iterable[Hashable]
 
 FEWEST_ROWS = 3
@@ -39,29 +37,9 @@ def read_table(
 ) -> tuple[Schema, pd.DataFrame]:
     """Validate a training table, and fix its levels and scaling.
 
-    Parameters
-    ----------
-    data
-        A pandas or Polars DataFrame, or a mapping of columns.
-    y, x, group
-        The responses, covariates and grouping columns: each a name or a sequence of names.
-    outcome
-        The name of an outcome type.
-    censored
-        The (lower, upper) limits at which a continuous response is recorded; either may be None.
-    exposure
-        The name of a positive column, for a Poisson or negative binomial outcome.
-    missing
-        "error" refuses incomplete rows, and "drop" leaves them out with a warning.
-    far_values
-        "error" refuses a number that stands apart as a code does, and "keep" takes it as it is.
-
-    Returns
-    -------
-    schema, table
-        The table has the used columns alone, as float64, bool or Categorical, with the user's
-        index and with the names that were asked for, as text. A binary or ordinal response is an
-        ordered Categorical, so that a subset of the rows keeps every class.
+    The arguments are a builder's. The clean table has the used columns alone, as float64, bool or
+    Categorical, with the user's index and with the names that were asked for, as text. A response
+    of classes is an ordered Categorical, so that a subset of the rows keeps every class.
     """
     frame = Frame(data)
     given = {"y": y, "x": x, "group": group, "exposure": exposure}

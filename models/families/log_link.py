@@ -1,6 +1,5 @@
 """Poisson and negative binomial counts, whose predictor is the log rate."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,8 @@ class NegativeBinomialOutcome(PoissonOutcome):
         pm.NegativeBinomial(name, mu=rate, alpha=alpha, observed=record.data, dims="row")
 
 
-POISSON = PoissonOutcome("poisson", "log", free_noise=False, exponential=True, takes_exposure=True)
+_LOG_LINK: dict[str, Any] = {"free_noise": False, "exponential": True, "takes_exposure": True}
+POISSON = PoissonOutcome("poisson", "log", **_LOG_LINK)
 NEGATIVE_BINOMIAL = NegativeBinomialOutcome(
-    **asdict(POISSON) | {"name": "negative_binomial", "priors": ("dispersion",)}
+    "negative_binomial", "log", priors=("dispersion",), **_LOG_LINK
 )

@@ -1,6 +1,9 @@
 """How many knots a surface gets, and where their priors are centred."""
 
+import warnings
+
 import numpy as np
+from scipy.cluster.vq import kmeans2
 
 ROWS = 5_000
 
@@ -23,16 +26,11 @@ def kmeans(points: np.ndarray, count: int) -> np.ndarray:
     rng = np.random.default_rng(0)
     # Rounding makes the choice the same whatever units the columns were standardised from.
     points = points[rng.permutation(len(points))[:ROWS]].round(8)
-    centres, nearest = np.empty((count, points.shape[1])), np.full(len(points), 1e300)
-    for centre in centres:
-        chance = np.minimum(nearest, 1e6) + 1e-12
-        centre[:] = points[rng.choice(len(points), p=chance / chance.sum())]
-        nearest = np.minimum(nearest, ((points - centre) ** 2).sum(1))
-    for _ in range(15 if count else 0):
-        cluster = ((centres**2).sum(1) - 2 * points @ centres.T).argmin(1)
-        for k in np.unique(cluster):
-            centres[k] = points[cluster == k].mean(0)
-    return centres
+    distinct = np.unique(points, axis=0)
+    if 0 < count < len(distinct):
+        with warnings.catch_warnings(action="ignore"):  # A centre that loses its points may stay.
+            return kmeans2(points, count, iter=15, minit="++", rng=rng)[0]
+    return np.resize(distinct, (count, points.shape[1]))
 
 
 def additive_centres(points: np.ndarray, count: int) -> np.ndarray:
