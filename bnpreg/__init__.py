@@ -19,9 +19,14 @@ from bnpreg.custom_steps import (
 from bnpreg.dependence import marginal_effects, partial_dependence, variable_importance
 from bnpreg.diagnostics import ConvergenceWarning, diagnose
 from bnpreg.leave_one_out import loo
-from bnpreg.models.builders import single_index, surface
+from bnpreg.models.builders import regression, single_index, surface
 from bnpreg.models.distributions import InverseWishart, VonMisesFisher
 from bnpreg.models.families.noise import dp_normal, normal
+from bnpreg.models.formula.group import Group
+from bnpreg.models.formula.index import Index
+from bnpreg.models.formula.linear import Linear
+from bnpreg.models.formula.smooth import Smooth
+from bnpreg.models.formula.surface import Surface
 from bnpreg.models.terms.effects import by_response, dp_effects, dp_mixture_effects, normal_effects
 from bnpreg.models.terms.linear import linear
 from bnpreg.models.terms.spline import free_knot_spline, index
@@ -56,8 +61,13 @@ __all__ = [
     "ConvergenceWarning",
     "CrossValidation",
     "DamienWalkerSlice",
+    "Group",
+    "Index",
     "InverseWishart",
+    "Linear",
     "NewtonT",
+    "Smooth",
+    "Surface",
     "VonMisesFisher",
     "by_response",
     "concentration_prior",
@@ -99,6 +109,7 @@ __all__ = [
     "plot_weights",
     "predict",
     "predict_summary",
+    "regression",
     "save",
     "single_index",
     "surface",

@@ -242,7 +242,7 @@ def cross_validate_knots(
     spec, axes = model.spec, dict[str, list[Any]]()
     given = {"surface_knots": surface_knots, "additive_knots": additive_knots}
     given |= {"free_knots": free_knots, "knots": knots}
-    offered = [name for name in given if name in spec.options]
+    offered = [name for name in given if name in spec.open_options]
     for name, values in given.items():
         if values is not None:
             axes[name] = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -66,26 +66,18 @@ def _learnable(
     spec: Spec, train: pd.DataFrame, test: pd.DataFrame
 ) -> tuple[Spec, pd.DataFrame, tuple[str, ...]]:
     """The spec and the test rows without what the training rows say nothing about."""
-    kept, notes, test = [], [], test.copy()
+    constant, notes, test = [], [], test.copy()
     for covariate in spec.schema.covariates:
         name, seen = covariate.name, train[covariate.name].unique()
         if len(seen) == 1:
             notes.append(f"{name!r} is constant in the training rows, and was left out")
-            continue
-        kept.append(covariate)
-        if covariate.levels and (unseen := ~test[name].isin(seen)).any():
+            constant.append(name)
+        elif covariate.levels and (unseen := ~test[name].isin(seen)).any():
             commonest = train[name].mode().tolist()[0]
             labels = listing(test[name][unseen].unique().tolist())
             notes.append(f"no training row has {labels} in {name!r}, scored as {commonest!r}")
             test[name] = test[name].mask(unseen.to_numpy(), commonest)
-
-    options = spec.options
-    if isinstance(options.get("scales"), list):
-        numeric = (c for c in spec.schema.covariates if c.kind == "numeric")
-        scales = zip(numeric, options["scales"], strict=True)
-        options = options | {"scales": [length for c, length in scales if c in kept]}
-    schema = replace(spec.schema, covariates=tuple(kept))
-    return replace(spec, schema=schema, options=options), test, tuple(notes)
+    return spec.without(constant), test, tuple(notes)
 
 
 def score_spec(spec: Spec, table: pd.DataFrame, held: np.ndarray, options: dict[str, Any]) -> Score:

@@ -1,26 +1,18 @@
-"""The builders: a table and column names in, a PyMC model out."""
+"""The builders: a table and its terms in, a PyMC model out."""
 
 from collections.abc import Callable, Collection, Mapping
 from inspect import signature
 from typing import Any
 
-import numpy as np
-
-import bnpreg.models.single_index
-import bnpreg.models.surface  # noqa: F401
+from bnpreg.models.data.frames import Frame
 from bnpreg.models.data.table import read_table
 from bnpreg.models.families.noise import NOISE_ATOMS
-from bnpreg.models.limits import check_coefficients, check_count
+from bnpreg.models.formula.arguments import every, groupings, read_formula
+from bnpreg.models.formula.registry import BARE
+from bnpreg.models.options import plain_options
 from bnpreg.models.parameters import Parameter, encode_prior
 from bnpreg.models.spec import Regression, Spec
 from bnpreg.models.terms.effects import EFFECT_ATOMS
-
-CHOICES = {
-    "noise": ("dp", "dp_skew", "normal"),
-    "effects": ("dp", "normal"),
-    "cutpoints": ("learn", "fixed"),
-}
-SWITCHES = ("heteroscedastic", "free_knots", "select_knots", "authors_priors")
 
 
 def _build(
@@ -31,6 +23,7 @@ def _build(
     x: Any,
     *,
     group: Any = None,
+    variance: Any = None,
     outcome: str = "continuous",
     censored: tuple[float | None, float | None] | None = None,
     exposure: Any = None,
@@ -45,31 +38,31 @@ def _build(
     far_values: str = "error",
 ) -> Regression:
     """The keywords are those of every builder, and `own` has this one's others."""
+    frame = Frame(data)
+    formula = read_formula(frame, BARE[builder], x, group, variance)
+    covariates = dict.fromkeys(name for term in every(formula) for name in term.covariates)
     schema, table = read_table(
-        data, y, x, group=group, outcome=outcome, censored=censored, exposure=exposure,
-        missing=missing, far_values=far_values,
+        frame.data, y, list(covariates), groupings=groupings(formula), outcome=outcome,
+        censored=censored, exposure=exposure, missing=missing, far_values=far_values,
     )  # fmt: skip
     if builder == "single_index" and len(schema.responses) > 1:
         raise ValueError("single_index takes one response. Fit each alone, or use surface.")
-    if not schema.family.free_noise and (noise not in (None, "normal") or heteroscedastic):
-        wrong = "heteroscedastic=True" if heteroscedastic else "DP noise"
+    given = {"heteroscedastic=True": heteroscedastic, "variance=": formula["log_variance"]}
+    if all(given.values()):
+        raise ValueError("heteroscedastic=True is short for a default variance=. Give one of them.")
+    given["DP noise"] = noise not in (None, "normal")
+    if not schema.family.free_noise and (wrong := [name for name in given if given[name]]):
         raise ValueError(
-            f"outcome={outcome!r} fixes the variance, so {wrong} has no meaning. "
-            "Leave noise and heteroscedastic at their defaults."
+            f"outcome={outcome!r} fixes the variance, so {wrong[0]} has no meaning. "
+            "Leave noise, variance and heteroscedastic at their defaults."
         )
     noise = noise or ("dp" if schema.free_noise and builder == "single_index" else "normal")
     options = own | {"cutpoints": cutpoints, "noise": noise, "heteroscedastic": heteroscedastic}
     options |= {"effects": effects, "noise_atoms": noise_atoms, "effect_atoms": effect_atoms}
-    for name, value in options.items():
-        if name in SWITCHES and value not in (True, False):
-            raise ValueError(f"{name}={value!r} must be True or False.")
-        if name in CHOICES and value not in CHOICES[name]:
-            raise ValueError(f"{name}={value!r} is unknown; choose from {CHOICES[name]}.")
     if not isinstance(priors, Mapping | None):
         raise ValueError("priors must be a dict from a variable's name to a number or a .dist().")
-    plain = {name: np.asarray(value).tolist() for name, value in options.items()}
     stored = {name: encode_prior(name, prior) for name, prior in (priors or {}).items()}
-    return Spec(builder, schema, plain, stored).build(table)
+    return Spec(builder, schema, plain_options(options), stored).with_terms(formula).build(table)
 
 
 def _with_shared_options[F: Callable[..., Regression]](builder: F) -> F:
@@ -79,6 +72,22 @@ def _with_shared_options[F: Callable[..., Regression]](builder: F) -> F:
     parameters = [*list(own.parameters.values())[:-1], *shared]
     vars(builder)["__signature__"] = own.replace(parameters=parameters)
     return builder
+
+
+@_with_shared_options
+def regression(data: Any, y: Any, x: Any, **options: Any) -> Regression:
+    """The regression of one or several columns `y` on `x`, as a PyMC model.
+
+    `x` lists column names, terms such as `Linear`, `Smooth` and `Group`, or both. Bare names form
+    one `Surface`. `variance` lists those of the log variance, and `heteroscedastic=True` is short
+    for a default list. `group` is short for a `Group` of each column that it names, and `effects`
+    is their default distribution: "dp_mixture", "dp" or "normal". `noise` is "normal" (the
+    default), "dp" or "dp_skew". `outcome` is "continuous", "binary", "ordinal", "count", "poisson"
+    or "negative_binomial". `priors` maps a variable's name to a number or a `.dist()`.
+    `missing="drop"` drops incomplete rows, and `far_values="keep"` fits a value that would be
+    refused as a code, such as 9999.
+    """
+    return _build("regression", {}, data, y, x, **options)
 
 
 @_with_shared_options
@@ -92,17 +101,12 @@ def single_index(
     placement: str = "fixed",
     **options: Any,
 ) -> Regression:
-    """The single-index model of column `y` on columns `x`, as a PyMC model.
+    """The single-index model of column `y`, as a PyMC model: bare names in `x` form one `Index`.
 
     `posterior["omega"]` is the unit vector of weights on the standardised covariates. The link is
     a spline of `degree` 1 to 3 over `knots` candidates, whose `placement` is "fixed" or the
-    paper's moving "percentiles". `group` names one or more columns with random `effects`, "dp" or
-    "normal". `noise` is "dp" (the default), "dp_skew" or "normal". `outcome` is "continuous",
-    "binary", "ordinal", "count", "poisson" or "negative_binomial". `priors` maps a variable's name
-    to a number or a `.dist()`. `missing="drop"` drops incomplete rows, and `far_values="keep"`
-    fits a value that would be refused as a code, such as 9999.
+    paper's moving "percentiles". `noise` defaults to "dp". The rest is as for `regression`.
     """
-    check_coefficients(check_count("knots", knots, 1), "The link", "Lower knots.")
     own = {"knots": knots, "degree": degree, "placement": placement}
     return _build("single_index", own, data, y, x, **options)
 
@@ -122,21 +126,21 @@ def surface(
     authors_priors: bool = False,
     **options: Any,
 ) -> Regression:
-    """The surface model of one or several columns `y` on columns `x`, as a PyMC model.
+    """The surface model of one or several columns `y`: bare names in `x` form one `Surface`.
 
     `additive_knots` counts per numeric covariate; both counts default from the size of the data,
     and either may be 0. `select_knots` switches knots on and off. `scales` is the length of each
     numeric covariate in the thin-plate distance: "learn" (the default), "sd" (the default with
     `authors_priors`) or numbers in the data's units. The components in `gram_prior` have P = X'X.
-    `noise` defaults to "normal". The other options are those of `single_index`.
+    The rest is as for `regression`.
     """
     own = {
         "surface_knots": surface_knots,
         "additive_knots": additive_knots,
         "free_knots": free_knots,
         "select_knots": select_knots,
-        "scales": ("sd" if authors_priors else "learn") if scales is None else scales,
-        "gram_prior": [gram_prior] if isinstance(gram_prior, str) else list(gram_prior),
+        "scales": scales,
+        "gram_prior": gram_prior,
         "authors_priors": authors_priors,
     }
     return _build("surface", own, data, y, x, **options)

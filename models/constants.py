@@ -18,6 +18,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.type import RandomType
 
 _RECORD: ContextVar[dict[str, np.ndarray] | None] = ContextVar("constants", default=None)
+_ROWS: ContextVar[Any] = ContextVar("rows", default=slice(None))
 INTERPRETED = Mode(linker="py", optimizer=None)
 
 
@@ -42,6 +43,11 @@ def resolve(name: str, compute: Callable[[], ArrayLike]) -> np.ndarray:
     return record[key]
 
 
+def recorded(name: str) -> np.ndarray:
+    """A constant that a block has resolved, inside `recording`."""
+    return (_RECORD.get() or {})[pm.modelcontext(None).name_for(name)]
+
+
 def is_resolved(name: str) -> bool:
     return pm.modelcontext(None).name_for(name) in (_RECORD.get() or {})
 
@@ -61,6 +67,21 @@ def evaluate(variable: Variable) -> np.ndarray:
     if isinstance(variable, SharedVariable):
         return np.asarray(variable.get_value(borrow=True))
     return np.asarray(pytensor.function([], variable, mode=INTERPRETED)())
+
+
+@contextmanager
+def from_rows(rows: Any) -> Iterator[None]:
+    """Let the blocks built inside take their scaling and knots from these rows alone."""
+    token = _ROWS.set(rows)
+    try:
+        yield
+    finally:
+        _ROWS.reset(token)
+
+
+def training(variable: Variable) -> np.ndarray:
+    """The value of data in the rows from which a block takes its constants."""
+    return evaluate(variable)[_ROWS.get()]
 
 
 def as_data(name: str, value: Any, ndim: tuple[int, ...], dtype: type = float) -> TensorVariable:

@@ -232,7 +232,7 @@ REFUSED = [
     ({"IQ": 1}, {"x": "Iq"}, "'Iq' is ambiguous"),
     ({}, {"x": ["iq", "score"]}, "'score' is given in both y and x"),
     ({}, {"x": ["iq", "iq"]}, "'iq' is given twice in x"),
-    ({}, {"x": []}, "x names no column"),
+    ({}, {"x": [], "group": None}, "x names no column"),
     ({"iq": 3}, {}, "'iq' is constant"),
     ({"iq": cycle(0.3, 0.1 + 0.2)}, {}, "'iq' is constant"),
     ({"girl": True}, {}, "'girl' is constant: every row is True"),

@@ -29,23 +29,6 @@ class Frame:
         self.data = data
         self.names = [str(name) for name in data.columns]
 
-    def names_in(self, argument: Any) -> tuple[str, ...]:
-        """Read an argument that is None, a name or several names."""
-        if argument is None:
-            return ()
-        if isinstance(argument, pd.Series | pd.DataFrame) or _is_polars(argument, "Series"):
-            raise TypeError(
-                f"Columns are given by name, not as a {type(argument).__name__}. "
-                "Put the values in the table and pass their names."
-            )
-        if isinstance(argument, set | frozenset):  # a set's order changes between processes
-            return tuple(sorted(map(str, argument)))
-        # A tuple may be one name, where the columns are a MultiIndex.
-        single = isinstance(argument, str) or not isinstance(argument, Iterable)
-        if single or (isinstance(argument, tuple) and str(argument) in self.names):
-            return (str(argument),)
-        return tuple(map(str, argument))
-
     def locate(
         self, names: Sequence[str], optional: Collection[str] = (), mend: str | None = None
     ) -> dict[str, int]:
@@ -99,6 +82,24 @@ class Frame:
         if "Unnamed: 1" in self.names:  # what pandas calls the blank cell beside a title
             return f"Its header is {listing(self.names)}: if that is a title, read with skiprows=."
         return mend or f"Choose from its columns: {listing(self.names, limit=20)}."
+
+
+def names_in(argument: Any, known: Collection[str] = ()) -> tuple[str, ...]:
+    """Read an argument that is None, a name or several names."""
+    if argument is None:
+        return ()
+    if isinstance(argument, pd.Series | pd.DataFrame) or _is_polars(argument, "Series"):
+        raise TypeError(
+            f"Columns are given by name, not as a {type(argument).__name__}. "
+            "Put the values in the table and pass their names."
+        )
+    if isinstance(argument, set | frozenset):  # a set's order changes between processes
+        return tuple(sorted(map(str, argument)))
+    # A tuple may be one of the `known` names, where the columns are a MultiIndex.
+    single = isinstance(argument, str) or not isinstance(argument, Iterable)
+    if single or (isinstance(argument, tuple) and str(argument) in known):
+        return (str(argument),)
+    return tuple(map(str, argument))
 
 
 def _is_polars(data: Any, class_name: str) -> bool:

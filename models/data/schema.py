@@ -1,7 +1,7 @@
 """What a training table fixes for good: roles, levels and scaling. New rows are read through it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from bnpreg.models.data import column_checks as checks
 from bnpreg.models.data.censoring import at_limits, censoring_limits
 from bnpreg.models.data.columns import Column, Label, listing, read_column
 from bnpreg.models.data.frames import Frame
+from bnpreg.models.data.grouping import Grouping
 from bnpreg.models.families.outcome_type import OutcomeType
 from bnpreg.models.families.registry import FAMILIES
 
@@ -28,12 +29,6 @@ class Covariate:
     def width(self) -> int:
         """The number of design columns that it fills."""
         return len(self.levels) - 1 if self.kind == "categorical" else 1
-
-
-@dataclass(frozen=True)
-class Grouping:
-    name: str
-    levels: tuple[Label, ...]
 
 
 @dataclass(frozen=True)
@@ -81,6 +76,15 @@ class Schema:
         """Whether each feature is a measurement rather than a 0/1 indicator."""
         return tuple(c.kind == "numeric" for c in self.covariates for _ in range(c.width))
 
+    def covariate(self, name: str) -> Covariate:
+        return next(covariate for covariate in self.covariates if covariate.name == name)
+
+    def positions(self, columns: Iterable[str]) -> list[int]:
+        """Where the features of these covariates are, in the order given."""
+        ends = np.cumsum([c.width for c in self.covariates]).tolist()
+        spans = {c.name: range(e - c.width, e) for c, e in zip(self.covariates, ends, strict=True)}
+        return [position for name in columns for position in spans[name]]
+
     def to_dict(self) -> dict[str, Any]:
         """Return strict JSON data, in which an absent censoring limit is None."""
         limits = [limit if math.isfinite(limit) else None for limit in self.censored]
@@ -106,8 +110,9 @@ class Schema:
         categorical = {c.name: c.levels for c in self.covariates if c.kind == "categorical"}
         if self.levels:
             categorical[self.responses[0]] = self.levels
-        groups = {group.name: group.levels for group in self.groups}
-        names = [*self.responses, *(c.name for c in self.covariates), *groups]
+        names = [*self.responses, *(c.name for c in self.covariates)]
+        groups = {n: own for g in self.groups for n, own in g.labels.items() if n not in names}
+        names += groups
         names += [self.exposure] if self.exposure is not None else []
         mend = "The model uses it, so add it." + " A new label gives a new group." * bool(groups)
         columns = {
@@ -215,8 +220,8 @@ class Schema:
 
     def codes(self, table: pd.DataFrame, name: str) -> tuple[np.ndarray, tuple[Label, ...]]:
         """Return each row's group, and the unseen labels, which are numbered after the known."""
-        levels = {group.name: group.levels for group in self.groups}[str(name)]
-        column = read_column(str(name), table[str(name)], labels=True).observed()
+        grouping = {group.name: group for group in self.groups}[str(name)]
+        levels, column = grouping.levels, grouping.read(table)
         unseen = _unseen(column, levels)
         return column.positions(levels + unseen), unseen
 

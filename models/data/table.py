@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from bnpreg.models.data import column_checks as checks
 from bnpreg.models.data.censoring import censoring_limits
 from bnpreg.models.data.columns import NUMERIC_KINDS, Column, listing, read_column
 from bnpreg.models.data.far_values import refuse_far_values
-from bnpreg.models.data.frames import Frame
-from bnpreg.models.data.schema import Covariate, Grouping, Schema, filled_rows
+from bnpreg.models.data.frames import Frame, names_in
+from bnpreg.models.data.grouping import read_groupings
+from bnpreg.models.data.schema import Covariate, Schema, filled_rows
 from bnpreg.models.families.outcome_type import OutcomeType
 from bnpreg.models.families.registry import FAMILIES, family_of
 from bnpreg.models.limits import check_coefficients
@@ -29,6 +31,7 @@ def read_table(
     x: Names,
     *,
     group: Names | None = None,
+    groupings: Sequence[Sequence[str]] = (),
     outcome: str = "continuous",
     censored: tuple[float | None, float | None] | None = None,
     exposure: Hashable | None = None,
@@ -40,10 +43,15 @@ def read_table(
     The arguments are a builder's. The clean table has the used columns alone, as float64, bool or
     Categorical, with the user's index and with the names that were asked for, as text. A response
     of classes is an ordered Categorical, so that a subset of the rows keeps every class.
+    `groupings` follow those of `group`: each is a list of columns, from the outermost.
     """
     frame = Frame(data)
     given = {"y": y, "x": x, "group": group, "exposure": exposure}
-    roles = {role: frame.names_in(names) for role, names in given.items()}
+    roles = {role: names_in(names, frame.names) for role, names in given.items()}
+    groupings = [*([name] for name in roles["group"]), *groupings]
+    # A column that is also a covariate is read and stored as one.
+    labelled = (name for names in groupings for name in names if name not in roles["x"])
+    roles["group"] = tuple(dict.fromkeys(labelled))
     limits, family = censoring_limits(censored), family_of(outcome, OutcomeType)
     _check_options(roles, family, limits, missing)
     positions = frame.locate([name for names in roles.values() for name in names])
@@ -63,13 +71,10 @@ def read_table(
                 refuse_far_values(f"Column {name!r}", numbers, far_values, role == "y")
 
     covariates = [columns[name] for name in roles["x"]]
-    widths = {column.name: _describe(column).width for column in covariates}
-    widest = max(widths, key=widths.__getitem__)
-    mend = (
-        f"Use fewer covariates or levels ({widest!r} has {widths[widest]:,}), or pass it as group."
-    )
-    check_coefficients(sum(widths.values()), "x", mend)
-    centre, scale = zip(*(pair for c in covariates for pair in _moments(c)), strict=True)
+    width, widest = max(((_describe(c).width, c.name) for c in covariates), default=(0, ""))
+    mend = f"Use fewer covariates or levels ({widest!r} has {width:,}), or pass it as group."
+    check_coefficients(sum(_describe(column).width for column in covariates), "x", mend)
+    moments = [pair for column in covariates for pair in _moments(column)]
     response = columns[roles["y"][0]]
     schema = Schema(
         responses=roles["y"],
@@ -78,11 +83,12 @@ def read_table(
         censored=limits,
         exposure=roles["exposure"][0] if roles["exposure"] else None,
         covariates=tuple(map(_describe, covariates)),
-        groups=tuple(Grouping(name, columns[name].levels) for name in roles["group"]),
-        centre=centre,
-        scale=scale,
+        groups=(),
+        centre=tuple(mean for mean, _ in moments),
+        scale=tuple(sd for _, sd in moments),
     )
-    return schema, schema.assemble(columns, frame.index if rows.all() else frame.index[rows])
+    table = schema.assemble(columns, frame.index if rows.all() else frame.index[rows])
+    return replace(schema, groups=read_groupings(table, groupings)), table
 
 
 def _check_options(
@@ -94,7 +100,7 @@ def _check_options(
     if missing not in ("error", "drop"):
         raise ValueError(f'missing={missing!r} is unknown. Choose "error" or "drop".')
     for role in ("y", "x"):
-        if not roles[role]:
+        if not roles[role] and not (role == "x" and roles["group"]):
             raise ValueError(f"{role} names no column. Give at least one.")
     outcome = family.name
     is_censored, responses = any(map(math.isfinite, limits)), listing(roles["y"])
@@ -163,7 +169,7 @@ def _usable_rows(frame: Frame, columns: Sequence[Column], missing: str) -> np.nd
         warnings.warn(
             f"Dropped {dropped:,} of {filled.sum():,} rows, with missing values in "
             f"{', '.join(f'{name!r}: {count:,}' for name, count in gaps if count)}.",
-            stacklevel=4,
+            stacklevel=5,
         )
     return rows
 
@@ -178,7 +184,6 @@ def _settle(role: str, column: Column, family: OutcomeType) -> Column:
     mends = {
         "y": "There is nothing to explain: check the column and how the rows were chosen.",
         "x": "Leave it out of x.",
-        "group": "A group column needs more than one level: leave it out of group.",
     }
     if role in mends:
         checks.refuse_constant(column, mends[role])

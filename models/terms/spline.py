@@ -10,7 +10,16 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
 from bnpreg.models.blocks import block
-from bnpreg.models.constants import as_data, evaluate, floats, is_random, resolve, shared, units
+from bnpreg.models.constants import (
+    as_data,
+    evaluate,
+    floats,
+    is_random,
+    resolve,
+    shared,
+    training,
+    units,
+)
 from bnpreg.models.data.far_values import refuse_far_values
 from bnpreg.models.limits import check_coefficients, check_count
 from bnpreg.models.parameters import Parameter, coordinate, ours, parameter, support
@@ -79,7 +88,7 @@ def index(x: Any, omega: TensorVariable, *, far_values: str = "error") -> Tensor
     """
     name = omega.name or "index"
     x = as_data(f"{name}_x", x, ndim=(2,))
-    values = evaluate(x)
+    values = training(x)
     check_coefficients(values.shape[1], name, "Use fewer covariates.")
     if constant := np.flatnonzero(np.ptp(values, axis=0) == 0).tolist():
         raise ValueError(f"Columns {constant} of x are constant; remove them from the index.")
@@ -113,15 +122,15 @@ def _is_index(u: TensorVariable) -> bool:
 def spline_bend(u: TensorVariable) -> float:
     """Where a spline of u turns to a log scale: nowhere, unless a covariate has a long tail."""
     x = u.owner.inputs[0] if _is_index(u) else u
-    return BEND if not is_random(x) and bulk(evaluate(x))[2].any() else NEVER
+    return BEND if not is_random(x) and bulk(training(x))[2].any() else NEVER
 
 
 def _fixed_knots(u: TensorVariable, count: int, bend: float) -> np.ndarray:
     if _is_index(u):
         x, _, centre, metric = u.owner.inputs
-        reach = np.abs((evaluate(x) - evaluate(centre)) / np.diag(evaluate(metric)) ** 0.5).max()
+        reach = np.abs((training(x) - evaluate(centre)) / np.diag(evaluate(metric)) ** 0.5).max()
         return spread_knots(count, -reach, reach, bend)
-    values = np.array([-3, 3]) if is_random(u) else evaluate(u)
+    values = np.array([-3, 3]) if is_random(u) else training(u)
     return spread_knots(count, values.min(), values.max(), bend, None if is_random(u) else values)
 
 
@@ -129,9 +138,9 @@ def _moving_knots(name: str, u: TensorVariable, count: int) -> TensorVariable:
     if not _is_index(u):
         raise ValueError(f"{name}: placement='percentiles' needs an index from bnpreg.index.")
     x, *rest = u.owner.inputs
-    training = resolve(f"{name}_training_x", lambda: evaluate(x))
-    ranks = (len(training) - 1) * np.arange(1, count + 1) / (count + 1)
-    return Percentiles()(Projection()(shared(training), *rest), shared(ranks))
+    rows = resolve(f"{name}_training_x", lambda: training(x))
+    ranks = (len(rows) - 1) * np.arange(1, count + 1) / (count + 1)
+    return Percentiles()(Projection()(shared(rows), *rest), shared(ranks))
 
 
 @block
@@ -164,14 +173,14 @@ def free_knot_spline(
     count = check_count("knots", np.size(knots) if np.ndim(knots) else knots, 1)
     check_coefficients(count, name, "Lower knots.")
     u = as_data(f"{name}_x", u, ndim=(1,))
+    bend = float(resolve(f"{name}_bend", lambda: spline_bend(u)))
     if not is_random(u):
-        values = evaluate(u)
+        values = training(u)
         refuse_far_values(f"The covariate of {name}", values, far_values)
         mean, sd = resolve(f"{name}_scaling", lambda: bulk(values)[:2])
         if sd == 0:
             raise ValueError(f"The covariate of {name} is constant; remove the term.")
         u = (u - shared(mean)) / shared(sd)
-    bend = float(resolve(f"{name}_bend", lambda: spline_bend(u)))
     if placement == "percentiles":
         positions = _moving_knots(name, u, count)
     elif np.ndim(knots):

@@ -19,6 +19,7 @@ from bnpreg.models.constants import (
     is_resolved,
     resolve,
     shared,
+    training,
     units,
 )
 from bnpreg.models.data.far_values import refuse_far_values
@@ -140,8 +141,8 @@ def _precision(
 ) -> Any:
     if uses_gram[1:].any():
         z = resolve(f"{name}_training_x", lambda: z)
-        training = shared(z), shared(axes.place(z[:, bends], np))
-        return GramPrecision()(*training, *geometry, pt.constant(component), pt.constant(uses_gram))
+        rows = shared(z), shared(axes.place(z[:, bends], np))
+        return GramPrecision()(*rows, *geometry, pt.constant(component), pt.constant(uses_gram))
     linear = np.column_stack([np.ones(len(z)), z])
     gram = resolve(f"{name}_gram", lambda: linear.T @ linear)
     gram = np.pad(gram, (0, len(component) - len(gram)))
@@ -205,7 +206,7 @@ def thin_plate(
     if unknown := set(gram_prior) - set(COMPONENTS):
         raise ValueError(f"gram_prior has {sorted(unknown)}; choose from {COMPONENTS}.")
     x = as_data(f"{name}_x", x, ndim=(2,))
-    values = evaluate(x)
+    values = training(x)
     mean, sd = resolve(f"{name}_scaling", lambda: (values.mean(0), values.std(0)))
     if constant := np.flatnonzero(sd <= 1e-14 * np.abs(mean)).tolist():
         raise ValueError(f"Columns {constant} of x are constant; remove them from {name}.")

@@ -1,0 +1,101 @@
+"""A list of terms as a plain sum of blocks, which is the form that the fast steps look for."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+from pytensor.tensor import TensorVariable
+
+from bnpreg.models.constants import from_rows, resolve, shared
+from bnpreg.models.data.columns import Label
+from bnpreg.models.formula.parts import Parts
+from bnpreg.models.formula.term import ModelTerm, Site
+from bnpreg.models.parameters import parameter
+from bnpreg.models.terms.effects import by_response
+
+INTERCEPT_SD = 5.0  # in the outcome's sds, as for a curve's constant
+LOG_VARIANCE_SCALE = 0.5
+
+
+class Summand(NamedTuple):
+    """A block in a builder's model. `value` leaves out the `multiplier` that `by` gives a curve."""
+
+    name: str
+    predictor: str
+    terms: tuple[ModelTerm, ...]  # several where they share the block, and none for the intercept
+    value: TensorVariable
+    multiplier: TensorVariable | None = None
+    level: Label | None = None
+    response: int | None = None  # where each of several has its own block
+    argument: TensorVariable | None = None  # the index of a link
+
+    @property
+    def product(self) -> TensorVariable:
+        return self.value if self.multiplier is None else self.value * self.multiplier
+
+
+def _levels(parts: Parts, term: ModelTerm) -> Iterator[tuple[str, Any, Any, Any, Any]]:
+    """Each block's suffix, level, training rows and multiplier, and a number's values in them."""
+    if term.by is None or not term.curve:
+        yield "", None, slice(None), None, None
+        return
+    multipliers, values = parts.multipliers(term.by), parts.multipliers(term.by, np)
+    for k, level in enumerate(parts.levels(term.by)):
+        yield f"_by{k + 1}", level, values[:, k] == 1, multipliers[:, k], None
+    if not parts.levels(term.by):
+        # Its root mean square, so that the priors suit any units and zero stays zero.
+        size = resolve(
+            f"{term.name}_by", lambda: np.hypot.reduce(values[:, 0]) / len(values) ** 0.5
+        )
+        yield "", None, slice(None), multipliers[:, 0] / shared(size), values[:, 0] / size
+
+
+def _targets(parts: Parts, predictor: str, joint: bool) -> list[tuple[Any, Any, Any, np.ndarray]]:
+    """The response's number, centre, scale and rough values for each copy of a term."""
+    centre, scale, rough = parts.centre, parts.scale, parts.rough
+    if predictor != "mean":
+        squares = (((rough - centre) / scale) ** 2).reshape(len(rough), -1).mean(1)
+        return [(None, 0.0, LOG_VARIANCE_SCALE, np.log(squares + 0.01))]
+    if rough.ndim == 1:
+        return [(None, float(centre), float(scale), rough)]
+    if joint:
+        return [(None, centre, scale, rough)]
+    return [(j, float(centre[j]), float(scale[j]), rough[:, j]) for j in range(len(scale))]
+
+
+def _intercept(parts: Parts) -> Summand:
+    def default() -> TensorVariable:
+        return pm.Normal.dist(shared(parts.centre), shared(INTERCEPT_SD * parts.scale))
+
+    given, dims = parts.priors("", "intercept").get("intercept"), ("response",) * parts.scale.ndim
+    value = parameter("intercept", given, default, dims, positive=False)
+    return Summand("intercept", "mean", (), value)
+
+
+def build_predictor(
+    parts: Parts, predictor: str, terms: Sequence[ModelTerm]
+) -> tuple[list[TensorVariable], list[Summand]]:
+    """What to add up, and the blocks in it. The mean's first plain curve carries its centre."""
+    pools: dict[str, list[ModelTerm]] = {}
+    for term in terms:
+        pools.setdefault(str(term.name), []).append(term)
+    carrier = next((t for t in terms if t.curve and t.by is None and predictor == "mean"), None)
+    blocks = [_intercept(parts)] if carrier is None and predictor == "mean" else []
+    added = [block.value for block in blocks]
+    for name, pool in pools.items():
+        term, first = pool[0], pool[0] is carrier
+        targets = _targets(parts, predictor, first and term.joint)
+        for suffix, level, rows, multiplier, numbers in _levels(parts, term):
+            for j, centre, scale, rough in targets:
+                key = name if j is None else f"{name}_{j + 1}"
+                rough = rough[rows] if numbers is None else (rough - rough.mean()) * numbers
+                centre, leads = centre if first else 0.0, first and j is None
+                site = Site(parts, pool, key + suffix, key, centre, scale, rough, rows, leads)
+                with from_rows(rows):
+                    value = term.block(site)
+                place = multiplier, level, j, site.index
+                blocks.append(Summand(site.name, predictor, tuple(pool), value, *place))
+            products = [block.product for block in blocks[-len(targets) :]]
+            added.append(by_response(products) if len(products) > 1 else products[0])
+    return added, blocks
