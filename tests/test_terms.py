@@ -115,7 +115,7 @@ def test_each_level_has_the_curve_that_its_rows_alone_would_have(term):
         if not name.startswith("y_"):
             own[name] = point[f"{term.prefix}_by2_{name.removeprefix(term.prefix + '_')}"]
     if "direction" in own:  # whose weights are in sds over all of a table's rows
-        own["direction"] = own["direction"] * alone.spec.schema.scale / whole.spec.schema.scale
+        own["direction"] = own["direction"] * alone.spec.schema.scale / whole.spec.schema.scale[:2]
     mean = at(whole, point, latent(whole).mean) - point["intercept"]
     assert_allclose(mean[rows], at(alone, own, latent(alone).mean), rtol=1e-6)
 

@@ -74,7 +74,8 @@ class Index(ModelTerm):
             u = site.index = Projection()(x, direction, shared(centre), shared(metric))
         if settings["placement"] == "fixed":
             weights: Any = prior if fixed else np.linalg.solve(metric, axis)
-            knots = resolve(f"{site.name}_knots", lambda: _knots(u, weights, count, reach))
+            bend = spline_bend(site.name, u)
+            knots = resolve(f"{site.name}_knots", lambda: _knots(u, weights, count, reach, bend))
             settings["knots"] = knots
         priors = site.priors(*self.priors[1:])
         return free_knot_spline(
@@ -82,9 +83,9 @@ class Index(ModelTerm):
         )
 
 
-def _knots(u: Any, weights: np.ndarray, count: int, reach: float) -> np.ndarray:
+def _knots(u: Any, weights: np.ndarray, count: int, reach: float, bend: float) -> np.ndarray:
     """Over the `reach` of the pilot index or, beside a long tail, among its mirrored rows."""
-    if (bend := spline_bend(u)) == NEVER:
+    if bend == NEVER:
         return spread_knots(count, -reach, reach, bend)
     x, _, centre, metric = u.owner.inputs
     rows = np.abs(training(Projection()(x, floats(weights), centre, metric)))

@@ -119,10 +119,14 @@ def _is_index(u: TensorVariable) -> bool:
     return bool(u.owner) and isinstance(u.owner.op, Projection)
 
 
-def spline_bend(u: TensorVariable) -> float:
+def spline_bend(name: str, u: TensorVariable) -> float:
     """Where a spline of u turns to a log scale: nowhere, unless a covariate has a long tail."""
     x = u.owner.inputs[0] if _is_index(u) else u
-    return BEND if not is_random(x) and bulk(training(x))[2].any() else NEVER
+
+    def measure() -> float:
+        return BEND if not is_random(x) and bulk(training(x))[2].any() else NEVER
+
+    return float(resolve(f"{name}_bend", measure))
 
 
 def _fixed_knots(u: TensorVariable, count: int, bend: float) -> np.ndarray:
@@ -173,7 +177,7 @@ def free_knot_spline(
     count = check_count("knots", np.size(knots) if np.ndim(knots) else knots, 1)
     check_coefficients(count, name, "Lower knots.")
     u = as_data(f"{name}_x", u, ndim=(1,))
-    bend = float(resolve(f"{name}_bend", lambda: spline_bend(u)))
+    bend = spline_bend(name, u)
     if not is_random(u):
         values = training(u)
         refuse_far_values(f"The covariate of {name}", values, far_values)
