@@ -17,7 +17,7 @@ from arviz_stats.base import array_stats
 
 import bnpreg as bnp
 from bnpreg.evaluation import chunks
-from bnpreg.provenance import posterior_of
+from bnpreg.views import opened
 
 HERE = Path(__file__).resolve().parent
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
@@ -65,7 +65,8 @@ def sample(model: pm.Model, seed: int = 1, **keywords: Any) -> tuple[Any, float]
 def over_rows(
     model: Any, idata: Any, data: pd.DataFrame, name: str, reduce: Any = np.asarray
 ) -> list:
-    rows = chunks(model, posterior_of(model, idata), model.spec.schema.clean(data), [name])
+    view, posterior = opened(model, idata)
+    rows = chunks(view, posterior, view.read(data), [name])
     return [reduce(values) for _, [values] in rows]
 
 

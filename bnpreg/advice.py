@@ -9,7 +9,10 @@ import pymc as pm
 import xarray as xr
 
 from bnpreg.custom_steps.fast import LAST_WEIGHT
-from bnpreg.models.spec import Regression
+from bnpreg.models.families.outcomes import OrdinalRV
+from bnpreg.models.graph import made_by
+from bnpreg.models.terms.thin_plate import ThinPlate
+from bnpreg.structure import behind, curves, latent_of, nodes_of, processes
 
 APART = 1.1  # an R-hat that slow mixing does not explain, if each chain has ...
 SETTLED = 50  # ... this ESS on its own
@@ -21,31 +24,27 @@ def _stat(idata: xr.DataTree, name: str) -> np.ndarray:
     return np.asarray(stats[name]) if name in stats else np.zeros(1, int)
 
 
-def _truncated(posterior: xr.Dataset) -> list[str]:
-    sticks = (str(name) for name in posterior.data_vars if str(name).endswith("_sticks"))
-    return [
-        name.removesuffix("_sticks")
-        for name in sticks
-        if np.exp(-posterior[name].values.sum(-1)).mean() > LAST_WEIGHT
-    ]
-
-
 def _separated(model: pm.Model, bad: pd.DataFrame) -> bool:
-    binary = isinstance(model, Regression) and len(model.spec.schema.levels) == 2
+    limits = (
+        z.limits for rv in model.observed_RVs if made_by(rv, OrdinalRV) and (z := latent_of(rv))
+    )
+    binary = any(cutpoints.type.shape == (1,) for cutpoints in limits)
     fitted = bad["mean"][bad.index.str.startswith("fitted")]
     return binary and len(fitted) > 0 and fitted.abs().median() > CERTAIN
 
 
 def _modes(model: pm.Model) -> str:
-    mends = {
-        "surface": "Try more knots, or free_knots=False.",
-        "single_index": "One index may not suit these covariates: take logs of the skewed ones, "
-        "or compare with surface.",
-    }
+    mend = "Simplify the model."
+    if any(curve.direction is not None for curve in curves(model)):
+        mend = (
+            "One index may not suit these covariates: take logs of the skewed ones, "
+            "or compare with surface."
+        )
+    elif nodes_of(model, ThinPlate):
+        mend = "Try more knots, or free_knots=False."
     return (
         "Each chain has mixed on its own, around a different fit: the posterior has several modes, "
-        "and more draws will not help. "
-        + (mends[model.spec.builder] if isinstance(model, Regression) else "Simplify the model.")
+        f"and more draws will not help. {mend}"
     )
 
 
@@ -71,16 +70,18 @@ def advice(model: pm.Model, idata: xr.DataTree, bad: pd.DataFrame, wanted: float
         return "NUTS diverged. Raise target_accept, or reparameterise the variables it samples."
     if (stuck := bad.index[bad["sd"] == 0]).size:
         return f"{stuck[0]} never moved. Check its step with explain_steps, and its initial value."
-    if pressed := _truncated(posterior):
+    depths = {dp.name: posterior[dp.sticks.name].values.sum(-1) for dp in processes(model)}
+    if pressed := [name for name, depth in depths.items() if np.exp(-depth).mean() > LAST_WEIGHT]:
         return (
             f"The DP of {' and '.join(pressed)} has too few atoms. Raise noise_atoms or "
             "effect_atoms (atoms, for a block), or use effects='normal'."
         )
     if _separated(model, bad):
-        key = "link_slab" if "link_slab" in model else "mean_surface_shrinkage"
+        sizes = {rv.name: 1 for rv in behind(model, *(curve.size for curve in curves(model)))}
+        mend = f"pass priors={sizes}" if sizes else "give the coefficients a narrower prior"
         return (
             "The classes are all but separated, so the data put no bound on the latent mean. The "
-            f"probabilities are still usable. To bound it, pass priors={{{key!r}: 1}}."
+            f"probabilities are still usable. To bound it, {mend}."
         )
     if ((bad["r_hat"] > APART) & (bad["own_ess"] > SETTLED)).any():
         return _modes(model)

@@ -1,6 +1,6 @@
 """The Dirichlet processes: their clusters, their parameters and a prior for the concentration."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -10,26 +10,39 @@ from pytensor.tensor import TensorVariable
 from scipy.optimize import brentq
 from scipy.special import digamma, gammaincinv, softmax
 
-from bnpreg.evaluation import builder_model, chunks, effect_names
+from bnpreg.evaluation import chunks
+from bnpreg.evaluator import compiled
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.dirichlet import log_weights
+from bnpreg.models.families.outcomes import Latent
+from bnpreg.models.graph import parameters, source
 from bnpreg.models.limits import check_count
-from bnpreg.models.spec import Regression
-from bnpreg.provenance import posterior_of
+from bnpreg.new_groups import choose
+from bnpreg.provenance import thinned
+from bnpreg.structure import GroupTerm, Process, processes
+from bnpreg.views import View, opened
 
-PARAMETERS = ("concentration", "shape", "rate", "spread", "sd", "base_sd")
 
-
-def allocations(
-    model: Regression, posterior: xr.Dataset, table: pd.DataFrame
-) -> Iterator[np.ndarray]:
+def allocations(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> Iterator[np.ndarray]:
     """Draw each row's noise atom given its outcome: chain by draw by row, in chunks of rows."""
-    rng, prior = np.random.default_rng(0), log_weights(posterior["y_sticks"].values, np)
+    z = Latent(*map(source, parameters(view.rv)))
+    sticks, atom = posterior[z.sticks.name], posterior[z.variances.name].dims[-1]
+    rng, prior = np.random.default_rng(0), log_weights(sticks.values, np)
     # With one atom and no sticks, the model's density is that atom's.
-    atoms = [posterior.isel(y_atom=[k], y_stick=[]) for k in range(prior.shape[-1])]
-    for parts in zip(*(chunks(model, a, table, ["log_density"]) for a in atoms), strict=True):
-        chances = softmax(np.stack([v for _, [v] in parts], -1) + prior[:, :, None], axis=-1)
-        yield (rng.random((*chances.shape[:-1], 1)) > chances.cumsum(-1)[..., :-1]).sum(-1)
+    atoms = [posterior.isel({atom: [k], sticks.dims[-1]: []}) for k in range(prior.shape[-1])]
+    for parts in zip(*(chunks(view, a, table, ["log_density"]) for a in atoms), strict=True):
+        yield choose(softmax(np.stack([v for _, [v] in parts], -1) + prior[:, :, None], -1), rng)
+
+
+def group_labels(posterior: xr.Dataset, term: GroupTerm) -> np.ndarray:
+    """Each group's atom, by chain and draw."""
+    assert term.labels is not None
+    return posterior[term.labels.name].values
+
+
+def parameters_of(model: pm.Model, posterior: xr.Dataset, dp: Process) -> dict[str, np.ndarray]:
+    values = compiled(model, ("DP", dp.name), dp.parameters.values)(posterior)
+    return dict(zip(dp.parameters, values, strict=True))
 
 
 def occupied_atoms(labels: np.ndarray, atoms: int) -> np.ndarray:
@@ -39,7 +52,7 @@ def occupied_atoms(labels: np.ndarray, atoms: int) -> np.ndarray:
 
 
 def dp_summary(
-    model: Regression, idata: xr.DataTree, *, draws: int = 200, prob: float = PROB
+    model: pm.Model, idata: xr.DataTree, *, draws: int = 200, prob: float = PROB
 ) -> pd.DataFrame:
     """Each DP's number of clusters, concentration and base measure, with intervals.
 
@@ -48,31 +61,23 @@ def dp_summary(
     parameters are left out. The trace does not hold
     the rows' clusters, so they are drawn for about `draws` draws.
     """
-    schema = builder_model(model, "dp_summary").spec.schema
-    posterior, found = posterior_of(model, idata), []
-    if "y_sticks" in posterior:
-        labels = allocations(model, posterior_of(model, idata, draws), model.table)
-        occupied = [occupied_atoms(chunk, posterior.sizes["y_atom"]) for chunk in labels]
-        found.append(("noise", "y", np.any(occupied, 0)))
-    for position, grouping in enumerate(schema.groups):
-        for name, response in zip(effect_names(model, position), schema.responses, strict=True):
-            if f"{name}_label" in posterior:
-                title = f"{grouping.name} effects" + f" on {response}" * (len(schema.responses) > 1)
-                atoms = posterior.sizes[f"{name}_atom"]
-                found.append(
-                    (title, name, occupied_atoms(posterior[f"{name}_label"].values, atoms))
-                )
-    if not found:
+    (view, posterior), rows = opened(model, idata), dict[tuple[str, str], pd.Series]()
+    labels: Iterable[np.ndarray]
+    for dp in processes(model, view.rv):
+        if isinstance(term := dp.owner, GroupTerm):
+            title, labels = f"{view.grouping(term)} effects", [group_labels(posterior, term)]
+            title += "" if term.response is None else f" on {view.responses[term.response]}"
+        else:
+            title, labels = "noise", allocations(view, thinned(posterior, draws), view.table)
+        atoms = posterior[dp.sticks.name].shape[-1] + 1
+        found = {"clusters": np.any([occupied_atoms(part, atoms) for part in labels], 0).sum(-1)}
+        found |= parameters_of(model, posterior, dp)
+        rows |= {(title, key): interval(value, prob).iloc[0] for key, value in found.items()}
+    if not rows:
         raise ValueError(
             "This model has no Dirichlet process. Fit it with noise='dp', or with a group and "
-            "effects='dp'."
+            "effects='dp_mixture' or 'dp'."
         )
-    rows = {}
-    for title, name, used in found:
-        rows[title, "clusters"] = interval(used.sum(-1), prob).iloc[0]
-        for key in PARAMETERS:
-            if f"{name}_{key}" in posterior:
-                rows[title, key] = interval(posterior[f"{name}_{key}"].values, prob).iloc[0]
     return pd.DataFrame(rows).T.rename_axis(["process", "quantity"])
 
 

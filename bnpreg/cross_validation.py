@@ -22,7 +22,7 @@ from bnpreg.models.data.frames import Frame
 from bnpreg.models.data.schema import Schema
 from bnpreg.models.limits import check_count
 from bnpreg.models.spec import Regression
-from bnpreg.pairing import Paired, Rows
+from bnpreg.pairing import CheckedRows, RowDigests
 from bnpreg.provenance import refuse_altered
 
 R_HAT = 1.05  # looser than diagnose's, since a score needs only posterior means
@@ -32,14 +32,14 @@ type Scorer = Callable[..., Score]  # of a table, a mask of its held-out rows, a
 
 
 @dataclass(kw_only=True, repr=False)
-class CrossValidation(Paired, ELPDDataLOOKFold):
+class CrossValidation(CheckedRows, ELPDDataLOOKFold):
     """ArviZ's K-fold result, with more. `p` is NaN, since it would need a fit to all the rows.
 
     Where groups are held out whole, their rows' scores err together. `elpd_i` then has each
     group's total, so that `se` and `az.compare` count groups.
     """
 
-    rows: Rows
+    rows: RowDigests
     pointwise: pd.Series  # each row's score
     lpds: float  # the pointwise total over the number of folds
     joint_lpds: float  # the paper's: the mean over folds of the joint score
@@ -82,7 +82,7 @@ def _combine(
     totals = pointwise if groups is None else np.bincount(groups, pointwise)
     unit = "row" if groups is None else "group"
     return CrossValidation(
-        rows=Rows.of(schema.outcome_values(table) if schema else None, table, groups),
+        rows=RowDigests.of(schema.outcome_values(table) if schema else None, table, groups),
         pointwise=pd.Series(pointwise, fold.index, name="elpd"),
         elpd=float(pointwise.sum()),
         se=float(np.sqrt(len(totals) * totals.var())),

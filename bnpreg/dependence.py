@@ -9,24 +9,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 
-from bnpreg.evaluation import builder_model, chunks
+from bnpreg.evaluation import chunks, whole
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.data.columns import plain_label
 from bnpreg.models.data.schema import Covariate
 from bnpreg.models.limits import check_count
 from bnpreg.models.scaling import bulk
-from bnpreg.models.spec import Regression
-from bnpreg.provenance import posterior_of
+from bnpreg.views import View, opened
 
 STEP = 1e-3  # of a central difference, in the covariate's sds
 TAIL = 0.01  # of a covariate's values, left out at each end of a grid
 
 
-def chosen_covariates(model: Regression, names: Any) -> list[Covariate]:
+def chosen_covariates(view: View, names: Any) -> list[Covariate]:
     """The covariates with this name or these names; all of them for None."""
-    known = {covariate.name: covariate for covariate in model.spec.schema.covariates}
+    known = {covariate.name: covariate for covariate in view.covariates}
     names = known if names is None else names if pd.api.types.is_list_like(names) else [names]
     names = list(dict.fromkeys(map(str, names)))
     if not names or not set(names) <= set(known):
@@ -34,11 +34,11 @@ def chosen_covariates(model: Regression, names: Any) -> list[Covariate]:
     return [known[name] for name in names]
 
 
-def values_of(model: Regression, covariate: Covariate, points: int) -> list[Any]:
+def values_of(view: View, covariate: Covariate, points: int) -> list[Any]:
     """A covariate's levels, its few distinct values, or an even grid over the bulk of them."""
     if covariate.kind != "numeric":
         return list(covariate.levels or (False, True))
-    column = model.table[covariate.name].to_numpy()
+    column = view.table[covariate.name].to_numpy()
     if len(distinct := np.unique(column)) <= check_count("points", points, 2):
         return distinct.tolist()
     low, high = np.quantile(column, [TAIL, 1 - TAIL])
@@ -47,9 +47,9 @@ def values_of(model: Regression, covariate: Covariate, points: int) -> list[Any]
     return np.linspace(low, high, points).tolist()
 
 
-def expected(model: Regression, posterior: xr.Dataset, table: pd.DataFrame) -> np.ndarray:
+def expected(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> np.ndarray:
     """E[y] as chain by draw by row by response."""
-    values = np.concatenate([v for _, [v] in chunks(model, posterior, table, ["expected"])], 2)
+    [values] = whole(view, posterior, table, ["expected"])
     return values.reshape(*values.shape[:3], -1)
 
 
@@ -60,10 +60,10 @@ def _with(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
     return copy
 
 
-def _rough(model: Regression, posterior: xr.Dataset, table: pd.DataFrame) -> np.ndarray:
+def _rough(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> np.ndarray:
     """Each row's E[y], from a few draws and over all responses."""
-    fitted = expected(model, posterior.isel(draw=[0, -1]), table)
-    return (fitted.mean((0, 1)) / model.spec.constants["units"][1]).sum(-1)
+    fitted = expected(view, posterior.isel(draw=[0, -1]), table).mean((0, 1))
+    return (fitted / (view.outcome(view.table).std(0) if fitted.shape[1] > 1 else 1)).sum(-1)
 
 
 class Sample(NamedTuple):
@@ -90,33 +90,32 @@ def _stratified(scores: np.ndarray, most: int) -> Sample:
 
 
 def _averages(
-    model: Regression, posterior: xr.Dataset, sample: Sample, name: str, values: Sequence[Any]
+    view: View, posterior: xr.Dataset, sample: Sample, name: str, values: Sequence[Any]
 ) -> np.ndarray:
     """The rows' mean E[y] with a column set to each value: chain by draw by value by response."""
-    table = model.table.iloc[sample.rows]
+    table = view.table.iloc[sample.rows]
     which, rows = np.divmod(np.arange(len(values) * len(table)), len(table))
     column = np.concatenate([np.broadcast_to(np.array(v, object), len(table)) for v in values])
     copies = _with(table.iloc[rows], name, column)
     shape = posterior.sizes["chain"], posterior.sizes["draw"], len(values)
-    totals = np.zeros((*shape, len(model.spec.schema.responses)))
-    for chunk, [results] in chunks(model, posterior, copies, ["expected"]):
+    totals = np.zeros((*shape, len(view.responses)))
+    for chunk, [results] in chunks(view, posterior, copies, ["expected"]):
         present, starts = np.unique(which[chunk], return_index=True)
         weighted = results.reshape(*results.shape[:3], -1) * sample.shares[rows[chunk], None]
         totals[:, :, present] += np.add.reduceat(weighted, starts, axis=2)
     return totals
 
 
-def _tidy(model: Regression, draws: np.ndarray, prob: float, **keys: Sequence[Any]) -> pd.DataFrame:
+def _tidy(view: View, draws: np.ndarray, prob: float, **keys: Sequence[Any]) -> pd.DataFrame:
     """Summarise chain by draw by item by response, with `keys` describing the items."""
     items = pd.DataFrame({name: pd.Series(key, dtype=object) for name, key in keys.items()})
-    schema = model.spec.schema
-    responses = pd.DataFrame({"response": schema.responses})
+    responses = pd.DataFrame({"response": view.responses})
     table = items.merge(responses, how="cross").join(interval(draws, prob))
-    return table.assign(event=str(schema.levels[1])) if schema.outcome == "binary" else table
+    return table.assign(event=str(view.levels[1])) if list(view.class_values) == [0, 1] else table
 
 
 def partial_dependence(
-    model: Regression,
+    model: pm.Model,
     idata: xr.DataTree,
     covariates: Any = None,
     *,
@@ -131,20 +130,18 @@ def partial_dependence(
     rows and about `draws` draws are used; the interval does not include the error of leaving rows
     out. The columns are covariate, value, response, mean, lower and upper.
     """
-    chosen = chosen_covariates(builder_model(model, "partial_dependence"), covariates)
-    posterior = posterior_of(model, idata, draws)
-    parts = []
-    for covariate in chosen:
-        name, values = covariate.name, values_of(model, covariate, points)
-        middle = _with(model.table, name, values[len(values) // 2])
-        sample = _stratified(_rough(model, posterior, middle), rows)
-        curve = _averages(model, posterior, sample, name, values)
-        parts.append(_tidy(model, curve, prob, covariate=[name] * len(values), value=values))
+    (view, posterior), parts = opened(model, idata, draws), []
+    for covariate in chosen_covariates(view, covariates):
+        name, values = covariate.name, values_of(view, covariate, points)
+        middle = _with(view.table, name, values[len(values) // 2])
+        sample = _stratified(_rough(view, posterior, middle), rows)
+        curve = _averages(view, posterior, sample, name, values)
+        parts.append(_tidy(view, curve, prob, covariate=[name] * len(values), value=values))
     return pd.concat(parts, ignore_index=True)
 
 
 def marginal_effects(
-    model: Regression,
+    model: pm.Model,
     idata: xr.DataTree,
     covariates: Any = None,
     *,
@@ -158,31 +155,27 @@ def marginal_effects(
     difference of each from the first. The columns are covariate, contrast, response, mean, lower
     and upper and, for a binary outcome, the event whose probability they describe.
     """
-    chosen = chosen_covariates(builder_model(model, "marginal_effects"), covariates)
-    posterior = posterior_of(model, idata, draws)
-    parts = []
-    for covariate in chosen:
-        name, column = covariate.name, model.table[covariate.name]
+    (view, posterior), parts = opened(model, idata, draws), []
+    for covariate in chosen_covariates(view, covariates):
+        name, column = covariate.name, view.table[covariate.name]
         if covariate.kind == "numeric" and column.nunique() > 2:
             step, contrasts = STEP * bulk(column.to_numpy())[1], ["slope"]
             settings = [column.to_numpy() - step / 2, column.to_numpy() + step / 2]
         else:
-            levels = values_of(model, covariate, 2)
+            levels = values_of(view, covariate, 2)
             first, *others = map(plain_label, levels)
             step, contrasts = 1.0, [f"{level} - {first}" for level in others]
             settings = [np.full(len(column), level, object) for level in levels]
-        before, after = (
-            _rough(model, posterior, _with(model.table, name, s)) for s in settings[:2]
-        )
+        before, after = (_rough(view, posterior, _with(view.table, name, s)) for s in settings[:2])
         sample = _stratified(after - before, rows)
-        means = _averages(model, posterior, sample, name, [s[sample.rows] for s in settings])
+        means = _averages(view, posterior, sample, name, [s[sample.rows] for s in settings])
         effects, names = (means[:, :, 1:] - means[:, :, :1]) / step, [name] * len(contrasts)
-        parts.append(_tidy(model, effects, prob, covariate=names, contrast=contrasts))
+        parts.append(_tidy(view, effects, prob, covariate=names, contrast=contrasts))
     return pd.concat(parts, ignore_index=True)
 
 
 def variable_importance(
-    model: Regression,
+    model: pm.Model,
     idata: xr.DataTree,
     *,
     rows: int = 2_000,
@@ -195,18 +188,23 @@ def variable_importance(
     total effect), in the outcome's units. For a linear term that is |slope| times the covariate's
     sd. The columns are covariate, response, mean, lower and upper.
     """
-    posterior = posterior_of(builder_model(model, "variable_importance"), idata, draws)
-    rng, total = np.random.default_rng(0), len(model.table)
+    view, posterior = opened(model, idata, draws)
+    rng, total = np.random.default_rng(0), len(view.table)
     picks = np.resize(rng.permutation(total), max(check_count("rows", rows, 2), total))
-    table, donors = model.table.iloc[picks], model.table.iloc[rng.permutation(picks)]
-    names, sizes = [covariate.name for covariate in model.spec.schema.covariates], []
-    usual, whole = _rough(model, posterior, table), None
+    table, donors = view.table.iloc[picks], view.table.iloc[rng.permutation(picks)]
+    names, sizes = [covariate.name for covariate in view.covariates], []
+    usual = (_rough if total > rows else expected)(view, posterior, table)
     for name in names:
         shuffled = _with(table, name, donors[name])
-        sample = _stratified((_rough(model, posterior, shuffled) - usual) ** 2, rows)
-        before = expected(model, posterior, table.iloc[sample.rows]) if whole is None else whole
-        whole = before if total <= rows else None
-        changes = expected(model, posterior, shuffled.iloc[sample.rows]) - before
-        sizes.append(np.sqrt(sample.shares @ changes**2 / 2))
-    summary = _tidy(model, np.stack(sizes, 2), prob, covariate=names)
+        if total > rows:
+            some, shares = _stratified((_rough(view, posterior, shuffled) - usual) ** 2, rows)
+            before, after = (expected(view, posterior, t.iloc[some]) for t in (table, shuffled))
+        else:
+            shares, before, after = (
+                np.full(rows, 1 / rows),
+                usual,
+                expected(view, posterior, shuffled),
+            )
+        sizes.append(np.sqrt(shares @ (after - before) ** 2 / 2))
+    summary = _tidy(view, np.stack(sizes, 2), prob, covariate=names)
     return summary.sort_values(["response", "mean"], ascending=[True, False], ignore_index=True)

@@ -11,22 +11,32 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from bnpreg.advice import advice
-from bnpreg.clusters import PARAMETERS, occupied_atoms
-from bnpreg.evaluation import Evaluator, arrays_of, chunks, quantity
-from bnpreg.models.constants import evaluate
-from bnpreg.models.dirichlet import StickLabels, log_weights
+from bnpreg.clusters import group_labels, occupied_atoms, parameters_of
+from bnpreg.directions import oriented
+from bnpreg.evaluation import quantity, whole
+from bnpreg.evaluator import Evaluator
+from bnpreg.models.constants import evaluate, is_random
+from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.families.links import mean_of
-from bnpreg.models.families.outcomes import ContinuousRV, Latent
-from bnpreg.models.graph import Graph, made_by, parameters, source
+from bnpreg.models.graph import Graph, made_by, parameters
 from bnpreg.models.parameters import is_ours
 from bnpreg.models.spec import Regression
-from bnpreg.models.terms.effects import Effects
+from bnpreg.new_groups import covariance_of
 from bnpreg.provenance import posterior_of
+from bnpreg.structure import (
+    GroupTerm,
+    behind,
+    group_terms,
+    latent_of,
+    noise_variance,
+    processes,
+    traced,
+)
+from bnpreg.views import View
 
 R_HAT, ESS = 1.01, 400
 FITTED_ROWS, LIKELIHOOD_ROWS = 100, 2_000
-IDENTIFIED = tuple(f"_{name}" for name in ("variance", "dispersion", "cutpoints", *PARAMETERS))
 
 type Named = Iterator[tuple[str, xr.DataArray]]
 
@@ -47,79 +57,72 @@ def _labelled(values: np.ndarray, rows: np.ndarray | pd.Index | None = None) -> 
 def _fitted(model: pm.Model, posterior: xr.Dataset) -> Named:
     """The mean at evenly spaced training rows, and the log likelihood."""
     if isinstance(model, Regression):
-        table = model.table.iloc[_evenly(len(model.table), LIKELIHOOD_ROWS)]
-        [(_, [log_density])] = chunks(model, posterior, table, ["log_density"])
-        rows = _evenly(len(model.table), FITTED_ROWS)
-        [(_, [fitted])] = chunks(model, posterior, model.table.iloc[rows], ["latent"])
-        yield "fitted", _labelled(fitted, rows)
-        part = f" of {len(table):,} rows" * (len(table) < len(model.table))
+        view, total = View(model), len(model.table)
+        table, rows = view.table.iloc[_evenly(total, LIKELIHOOD_ROWS)], _evenly(total, FITTED_ROWS)
+        [log_density] = whole(view, posterior, table, ["log_density"])
+        yield (
+            "fitted",
+            _labelled(whole(view, posterior, view.table.iloc[rows], ["latent"])[0], rows),
+        )
+        part = f" of {len(table):,} rows" * (len(table) < total)
         yield f"log_likelihood{part}", _labelled(log_density.sum(-1))
-    else:
-        yield from _fitted_by_hand(model, posterior)
-
-
-def _fitted_by_hand(model: pm.Model, posterior: xr.Dataset) -> Named:
-    """The same for each observed variable of a hand-written model."""
+        return
     for rv in model.observed_RVs:
-        outputs, rows = [quantity(model, rv, "log_density").sum()], None
+        outputs = [quantity(model, rv, "log_density").sum()]
         mean = None if mean_of(Graph(model), rv) is None else quantity(model, rv, "latent")
         if mean is not None and mean.ndim and not mean.broadcastable[0]:
             rows = _evenly(len(evaluate(model.rvs_to_values[rv])), FITTED_ROWS)
             outputs.append(mean[rows])
-        total, *fitted = Evaluator(model, outputs)({}, arrays_of(posterior))
+        summed, *fitted = Evaluator(model, outputs)(posterior)
         yield from ((f"fitted {rv.name}", _labelled(values, rows)) for values in fitted)
-        yield f"log_likelihood {rv.name}", _labelled(total)
-
-
-def _oriented(direction: xr.DataArray) -> xr.DataArray:
-    """A direction with every draw on one side of their principal axis: the side most are on."""
-    flat = direction.values.reshape(-1, direction.shape[-1])
-    side = np.sign(direction.values @ np.linalg.eigh(flat.T @ flat)[1][:, -1])
-    return direction * side[..., None] * np.copysign(1, side.mean())
+        yield f"log_likelihood {rv.name}", _labelled(summed)
 
 
 def _variables(model: pm.Model, posterior: xr.Dataset) -> Named:
     for rv in model.free_RVs:
         if made_by(rv, VonMisesFisher) and posterior[rv.name].shape[-1] > 1:
-            signed = isinstance(model, Regression) and "omega" in posterior
-            yield (
-                ("omega", posterior["omega"])
-                if signed
-                else (rv.name, _oriented(posterior[rv.name]))
-            )
-    for node in Graph(model).nodes:
-        # The intercept takes up whatever the effects have in common.
-        if (
-            type(node.op) is Effects
-            and (name := source(node.inputs[1]).name or node.inputs[1].name) in posterior
-        ):
-            effects = posterior[name]
-            yield f"{name} (centred)", effects - effects.mean(effects.dims[-1])
-    for variable in (*model.free_RVs, *model.deterministics):
-        own = variable in model.free_RVs and not is_ours(variable)
-        ours = variable.name.endswith(IDENTIFIED)
-        if (own or ours) and variable.name in posterior:
-            inner = variable.name.endswith("_cutpoints") and not own  # the outer two are fixed
-            yield (
-                variable.name,
-                posterior[variable.name][..., 1:-1] if inner else posterior[variable.name],
-            )
+            yield str((weights := oriented(model, posterior, rv)[0]).name), weights
+        elif not is_ours(rv):
+            yield rv.name, posterior[rv.name]
 
 
-def _clusters(model: pm.Model, posterior: xr.Dataset) -> Named:
-    """Each DP's number of clusters. The noise's atoms are drawn as occupied by their weights."""
-    for rv in model.basic_RVs:
-        if made_by(rv, StickLabels):
-            atoms = posterior[source(parameters(rv)[0]).name].shape[-1] + 1
-            counts = occupied_atoms(posterior[rv.name].values, atoms).sum(-1)
-            if np.ptp(counts):
-                yield f"{rv.name.removesuffix('_label')} clusters", _labelled(counts)
-        elif made_by(rv, ContinuousRV) and (name := source(Latent(*parameters(rv)).sticks).name):
-            weights = np.exp(log_weights(posterior[name].values, np))
-            rows = len(evaluate(model.rvs_to_values[rv]))
+def _groups(model: pm.Model, posterior: xr.Dataset) -> Named:
+    for term in group_terms(model):
+        effects = posterior[term.effects.name]
+        # The coefficients take up whatever the effects have in common.
+        yield f"{effects.name} (centred)", effects - effects.mean(effects.dims[2])
+        if is_random(term.covariance()):
+            variance = covariance_of(model, posterior, term)[..., 0, 0]
+            yield f"{term.name}_sd", _labelled(np.sqrt(variance))
+
+
+def _noise(model: pm.Model, posterior: xr.Dataset) -> Named:
+    for rv in model.observed_RVs:
+        if made_by(rv, pm.NegativeBinomial):
+            yield from ((v.name, posterior[v.name]) for v in behind(model, parameters(rv)[0]))
+        elif z := latent_of(rv):
+            if (cutpoints := traced(model, z.limits)) is not None:
+                yield cutpoints.name, posterior[cutpoints.name][..., 1:-1]  # The ends are fixed.
+            if not is_random(z.sticks):
+                yield from ((v.name, posterior[v.name]) for v in behind(model, z.variance))
+            elif (scale := traced(model, z.variance)) is not None:  # which trades with the atoms
+                [values] = Evaluator(model, [noise_variance(z)])(posterior)
+                yield f"{rv.name}_variance", posterior[scale.name].copy(data=values)
+
+
+def _processes(model: pm.Model, posterior: xr.Dataset) -> Named:
+    """What `dp_summary` shows. The noise's atoms are drawn as occupied by their weights."""
+    for dp in processes(model):
+        weights = np.exp(log_weights(posterior[dp.sticks.name].values, np))
+        if isinstance(dp.owner, GroupTerm):
+            used = occupied_atoms(group_labels(posterior, dp.owner), weights.shape[-1])
+        else:
+            rows = len(evaluate(model.rvs_to_values[dp.owner]))
             used = np.random.default_rng(0).random(weights.shape) > (1 - weights) ** rows
-            if np.ptp(counts := used.sum(-1)):
-                yield f"{rv.name} clusters", _labelled(counts)
+        if np.ptp(counts := used.sum(-1)):
+            yield f"{dp.name} clusters", _labelled(counts)
+        for key, values in parameters_of(model, posterior, dp).items():
+            yield f"{dp.name}_{key}", _labelled(values)
 
 
 def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
@@ -132,9 +135,9 @@ def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
     """
     posterior, tables = posterior_of(model, idata), []
     flat: dict[str, np.ndarray] = {}
-    for name, draws in chain(
-        *(part(model, posterior) for part in (_variables, _clusters, _fitted))
-    ):
+    parts = _variables, _groups, _noise, _processes, _fitted
+    # One quantity may be reached in two ways.
+    for name, draws in dict(chain(*(part(model, posterior) for part in parts))).items():
         axes = [draws[dim].values for dim in draws.dims[2:]]
         labels = (
             [f"{name}[{', '.join(map(str, at))}]" for at in pd.MultiIndex.from_product(axes)]

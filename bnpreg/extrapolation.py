@@ -3,17 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from bnpreg.models.spec import Regression
+from bnpreg.views import View
 
 SLACK = 1e-6  # in sds, so that a training row read again in single precision is still inside
 
 
-def extrapolated(model: Regression, table: pd.DataFrame) -> np.ndarray:
+def extrapolated(view: View, table: pd.DataFrame) -> np.ndarray:
     """Whether a covariate is outside its training range, or the row has more leverage than any.
 
     The second finds values that are each ordinary, and were never seen together.
     """
-    known, new = (model.spec.schema.design(rows) for rows in (model.table, table))
+    known, new = (view.design(rows) for rows in (view.table, table))
     outside = ((new < known.min(0) - SLACK) | (new > known.max(0) + SLACK)).any(1)
     root = np.linalg.inv(
         np.linalg.cholesky(known.T @ known / len(known) + SLACK * np.eye(new.shape[1]))
@@ -22,8 +22,8 @@ def extrapolated(model: Regression, table: pd.DataFrame) -> np.ndarray:
     return outside | (distances > largest.max() + SLACK**0.5)
 
 
-def in_new_group(model: Regression, table: pd.DataFrame) -> np.ndarray:
-    schema, flags = model.spec.schema, np.zeros(len(table), bool)
-    for grouping in schema.groups:
-        flags |= schema.codes(table, grouping.name)[0] >= len(grouping.levels)
+def in_new_group(view: View, table: pd.DataFrame) -> np.ndarray:
+    flags = np.zeros(len(table), bool)
+    for term in view.groups:
+        flags |= view.codes(term, table)[0] >= len(term.levels)
     return flags

@@ -14,17 +14,19 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from scipy.special import logsumexp
 
-from bnpreg.evaluation import Evaluator, arrays_of, chunks, quantity
+from bnpreg.evaluation import chunks, quantity
+from bnpreg.evaluator import Arrays, Evaluator
+from bnpreg.extrapolation import in_new_group
 from bnpreg.jobs import interruptible, uncatchable
-from bnpreg.joint_score import NoJointScore, Part, Unknown, integrated, joint_score
+from bnpreg.joint_score import Density, NoJointScore, integrated, joint_score
 from bnpreg.models.constants import evaluate, recording
 from bnpreg.models.data.columns import listing
 from bnpreg.models.families.outcomes import ContinuousRV
-from bnpreg.models.graph import Graph, made_by, source
+from bnpreg.models.graph import made_by
 from bnpreg.models.spec import Spec
-from bnpreg.models.terms.effects import Effects
-from bnpreg.prediction import pointwise_scores
 from bnpreg.provenance import posterior_of
+from bnpreg.structure import group_terms
+from bnpreg.views import opened
 
 WATCHED_ROWS = 20
 
@@ -85,17 +87,19 @@ def score_spec(spec: Spec, table: pd.DataFrame, held: np.ndarray, options: dict[
     train = table[~held]
     spec, test, notes = _learnable(spec, train, table[held])
     model = spec.refit(train)
-    posterior = posterior_of(model, _sample(model, options))
+    view, posterior = opened(model, _sample(model, options))
     test = model.spec.schema.clean(test, checked=True)
-    pointwise, joint = pointwise_scores(model, posterior, test), np.nan
-    with suppress(NoJointScore):
-        joint = joint_score(model, posterior, test)
-    means, r_hats = [], []
-    for _, [expected] in chunks(model, posterior, test, ["expected"]):
-        means.append(expected.mean((0, 1)))
-        r_hats.append(_largest_r_hat(expected))
-    draws = posterior.sizes["chain"] * posterior.sizes["draw"]
-    return Score(pointwise, joint, np.concatenate(means), draws, max(r_hats), notes)
+    draws, parts = posterior.sizes["chain"] * posterior.sizes["draw"], []
+    for _, [log_density, expected] in chunks(view, posterior, test, ["log_density", "expected"]):
+        scores = logsumexp(log_density, axis=(0, 1), b=1 / draws)
+        parts.append((scores, expected.mean((0, 1)), log_density.sum(-1), _largest_r_hat(expected)))
+    pointwise, means, totals, r_hats = zip(*parts, strict=True)
+    joint = float(logsumexp(sum(totals), b=1 / draws))
+    if in_new_group(view, test).any():
+        joint = np.nan
+        with suppress(NoJointScore):
+            joint = joint_score(view, posterior, test)
+    return Score(np.concatenate(pointwise), joint, np.concatenate(means), draws, max(r_hats), notes)
 
 
 def _built(build: Build, data: Any, rows: np.ndarray) -> pm.Model:
@@ -121,7 +125,7 @@ def _likelihood(model: pm.Model, var_name: str | None, rows: int) -> tuple[Varia
     density = quantity(model, rv, "log_density")
     mean = quantity(model, rv, "expected" if made_by(rv, ContinuousRV) else "predicted")
     others = {other: model.rvs_to_values[other] for other in model.observed_RVs if other is not rv}
-    return graph_replace([density.sum(tuple(range(1, density.ndim))), mean], others, strict=False)
+    return graph_replace([density, mean], others, strict=False)
 
 
 def _refuse_new_shapes(fitted: pm.Model, extended: pm.Model) -> None:
@@ -134,27 +138,27 @@ def _refuse_new_shapes(fitted: pm.Model, extended: pm.Model) -> None:
         )
 
 
-def _new_groups(model: pm.Model, density: Variable, train: int, test: int) -> Part | None:
-    """The held-out rows, which follow the training rows, if some are in a block's unseen groups."""
-    unknowns = []
-    for node in (node for node in Graph(model).nodes if type(node.op) is Effects):
-        codes, effects = evaluate(node.inputs[0]), node.inputs[1]
-        unseen = np.setdiff1d(codes[train:], codes[:train]).tolist()
-        if len(codes) == train + test and unseen:
-            name = (source(effects).name or effects.name).removesuffix("_effect")
-            unknowns.append(Unknown(name, pd.Index(unseen).get_indexer(codes[train:]), unseen))
-    if not unknowns:
+def _joint(
+    model: pm.Model, posterior: xr.Dataset, density: Variable, train: int, test: int
+) -> float | None:
+    """Of the held-out rows, which follow the training rows, if some are in unseen groups."""
+    known = {term: evaluate(term.codes) for term in group_terms(model, density)}
+    known = {term: codes for term, codes in known.items() if len(codes) == train + test}
+    seen = {term: np.isin(codes[train:], codes[:train]) for term, codes in known.items()}
+    if all(mask.all() for mask in seen.values()):
         return None
-    evaluator = Evaluator(model, [density[train:]], given_effects=True)
+    evaluator = Evaluator(model, [density[train:]], groups=list(known))
 
-    def densities(posterior: xr.Dataset, given: dict[str, np.ndarray]) -> list:
-        draws = arrays_of(posterior)
-        for name, _, unseen in unknowns:
-            draws[f"{name}_effect"] = effects = draws[f"{name}_effect"].copy()
-            effects[..., unseen] = given[name][..., : len(unseen)]
-        return [(slice(None), evaluator({}, draws))]
+    def densities(rows: np.ndarray, codes: Arrays) -> Density:
+        data = {term: known[term].astype(int) for term in known}
+        for term in known:
+            data[term][train + rows] = codes[term]
+        return lambda draws, new: [(slice(None), evaluator(draws, data, new)[0][..., rows])]
 
-    return Part(test, unknowns, densities)
+    codes = {term: known[term][train:] + len(term.levels) * ~seen[term] for term in known}
+    with suppress(NoJointScore):
+        return integrated(model, posterior, test, codes, densities)
+    return np.nan
 
 
 def score_function(
@@ -170,13 +174,13 @@ def score_function(
     alone, _ = _likelihood(fitted, var_name, len(train))
     density, mean = _likelihood(extended, var_name, len(held))
 
-    draws = arrays_of(posterior := posterior_of(fitted, _sample(fitted, options)))
-    [before] = Evaluator(fitted, [alone.sum()])({}, draws)
+    posterior = posterior_of(fitted, _sample(fitted, options))
+    [before] = Evaluator(fitted, [alone.sum()])(posterior)
     evaluator = Evaluator(
         extended, [density[: len(train)].sum(), density[len(train) :], mean[len(train) :]]
     )
     evaluator.seed(np.random.default_rng(options["random_seed"]))
-    after, log_density, expected = evaluator({}, draws)
+    after, log_density, expected = evaluator(posterior)
     if not np.allclose(before, after, rtol=1e-9):
         raise ValueError(
             "The training rows' likelihood changes when the held-out rows are added: the function "
@@ -184,9 +188,6 @@ def score_function(
             "blocks, or fix it and the groups' codes outside the function, and keep the row order."
         )
     pointwise = logsumexp(log_density, axis=(0, 1), b=1 / before.size)
-    joint = float(logsumexp(log_density.sum(-1), b=1 / before.size))
-    if part := _new_groups(extended, density, len(train), len(test)):
-        joint = np.nan
-        with suppress(NoJointScore):
-            joint = integrated(extended, posterior, [part])
+    if (joint := _joint(extended, posterior, density, len(train), len(test))) is None:
+        joint = float(logsumexp(log_density.sum(-1), b=1 / before.size))
     return Score(pointwise, joint, expected.mean((0, 1)), before.size, _largest_r_hat(before))

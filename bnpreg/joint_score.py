@@ -4,8 +4,7 @@ A new group's rows share one unknown effect. A single draw of it would rarely su
 is summed over a DP's atoms, or integrated on a grid that follows its normal posterior.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -14,10 +13,12 @@ import xarray as xr
 from scipy.sparse import coo_array, csgraph
 from scipy.special import logsumexp, softmax
 
-from bnpreg.evaluation import chunks, effect_names, population
-from bnpreg.models.spec import Regression
-from bnpreg.new_groups import Population
+from bnpreg.evaluation import batches, of_quantities
+from bnpreg.evaluator import Arrays, NewEffects
+from bnpreg.models.terms.population import Population
+from bnpreg.new_groups import population_of
 from bnpreg.provenance import thinned
+from bnpreg.views import View
 
 # By the number of effects that a row lacks. Each one multiplies the work by about 40.
 DRAWS = {0: None, 1: 500, 2: 50}
@@ -25,22 +26,13 @@ NODES = np.linspace(-5.5, 5.5, 12)  # in sds of the effect's posterior
 MOST_GRIDS = 8
 
 type LogLikelihood = Callable[[np.ndarray], np.ndarray]  # of each group's effect, in each draw
-# The rows' log densities in chunks, given a posterior and each unknown's effects by its name.
-type Densities = Callable[
-    [xr.Dataset, dict[str, np.ndarray]], Iterable[tuple[slice, list[np.ndarray]]]
-]
+type Density = Callable[[xr.Dataset, NewEffects], Iterable[tuple[slice, np.ndarray]]]  # in chunks
+# Sets up the log density of some rows, given each term's codes for them.
+type Densities = Callable[[np.ndarray, Arrays], Density]
 
 
 class NoJointScore(ValueError):
     """The new groups' effects cannot be integrated out."""
-
-
-class Unknown(NamedTuple):
-    """One effect of a grouping. `codes` numbers the rows' new groups, and is -1 for the known."""
-
-    name: str
-    codes: np.ndarray
-    labels: Sequence[Any]  # of the new groups
 
 
 def _on_grid(sd: np.ndarray, groups: int, log_likelihood: LogLikelihood) -> np.ndarray:
@@ -67,13 +59,10 @@ def _on_grid(sd: np.ndarray, groups: int, log_likelihood: LogLikelihood) -> np.n
     return total
 
 
-def _integrate(effects: Population, groups: int, log_likelihood: LogLikelihood) -> np.ndarray:
-    if effects.sd is not None:
-        return _on_grid(effects.sd, groups, log_likelihood)
-    assert effects.atoms is not None and effects.log_weights is not None
-    atoms, weights = (
-        np.moveaxis(a, -1, 0)[..., None] for a in (effects.atoms, effects.log_weights)
-    )
+def _integrate(G: Population, groups: int, log_likelihood: LogLikelihood) -> np.ndarray:
+    if G.root.any():
+        return _on_grid(G.root[..., 0, 0], groups, log_likelihood)
+    atoms, weights = (np.moveaxis(a, -1, 0)[..., None] for a in (G.atoms[..., 0], G.log_weights))
     return logsumexp([log_likelihood(a * np.ones(groups)) for a in atoms] + weights, 0)
 
 
@@ -85,87 +74,89 @@ def _totals(values: np.ndarray, codes: np.ndarray, count: int) -> np.ndarray:
     return (values.reshape(-1, len(codes)) @ indicators).reshape(*values.shape[:-1], count)
 
 
-class Part(NamedTuple):
-    """Rows that share no new group with any others."""
-
-    rows: int
-    unknowns: list[Unknown]
-    densities: Densities
-
-
-def _outermost_first(unknowns: list[Unknown]) -> list[Unknown]:
-    """From the grouping with the most rows in new groups, and the fewest such groups."""
-    unknowns = sorted(unknowns, key=lambda u: ((u.codes < 0).sum(), len(u.labels)))
-    if len(unknowns) == 2:
-        outer, inner = (unknown.codes for unknown in unknowns)
-        if (pd.Series(outer[inner >= 0]).groupby(inner[inner >= 0]).nunique() == 1).all():
-            return unknowns
-    elif len(unknowns) < 2:
-        return unknowns
-    raise NoJointScore(
-        "A joint score integrates over at most two new effects in a row, of nested groups or "
-        "two responses. These rows have crossed new groups, or more. Use the pointwise score."
-    )
+def _apart(new: Arrays, count: int) -> Iterator[np.ndarray]:
+    """Sets of rows that share no new group, one for each set of terms that have new groups."""
+    if not new:
+        return iter([np.arange(count)])
+    rows, is_new = pd.Series(range(count)), np.array([codes >= 0 for codes in new.values()])
+    firsts = np.array([rows.groupby(codes).transform("first") for codes in new.values()])
+    pairs = np.nonzero(is_new)[1], firsts[is_new]
+    links = coo_array((np.ones(is_new.sum()), pairs), (count, count))
+    linked = csgraph.connected_components(links, directed=False)[1]
+    kinds = pd.DataFrame(is_new.T).groupby(linked).transform("any").to_numpy()
+    return (np.flatnonzero((kinds == kind).all(1)) for kind in np.unique(kinds, axis=0))
 
 
-def _log_density(model: pm.Model, posterior: xr.Dataset, part: Part) -> np.ndarray:
-    """Of all the part's rows, in each draw."""
+def _unknowns(new: Arrays, rows: np.ndarray) -> Arrays:
+    """These rows' new groups, numbered afresh, from the term with the outermost groups."""
+    new = {
+        term: np.unique(np.append(new[term][rows], -1), return_inverse=True)[1][:-1] - 1
+        for term in new
+    }
+    order = sorted(new, key=lambda term: ((new[term] < 0).sum(), new[term].max()))
+    new = {term: new[term] for term in order if new[term].max() >= 0}
+    nested = len(new) < 2
+    if len(new) == 2:
+        outer, inner = new.values()
+        nested = bool(
+            (pd.Series(outer[inner >= 0]).groupby(inner[inner >= 0]).nunique() == 1).all()
+        )
+    if not nested:
+        raise NoJointScore(
+            "A joint score integrates over at most two new effects in a row, of nested groups or "
+            "two responses. These rows have crossed new groups, or more. Use the pointwise score."
+        )
+    return new
 
-    def within(holders: np.ndarray, given: dict[str, np.ndarray]) -> np.ndarray:
+
+def _log_density(
+    model: pm.Model, posterior: xr.Dataset, rows: int, new: Arrays, density: Density
+) -> np.ndarray:
+    """Of rows that share no new group with any others, in each draw."""
+    populations = [(term, population_of(model, posterior, term)) for term in new]
+
+    def within(holders: np.ndarray, given: Arrays) -> np.ndarray:
         """That of each holder's rows, given the outer effects and integrated over the rest."""
         count = holders.max() + 1
-        if len(given) == len(part.unknowns):
-            chunked = part.densities(posterior, given)
-            return np.sum([_totals(values, holders[rows], count) for rows, [values] in chunked], 0)
+        if len(given) == len(new):
+            chunked = density(posterior, lambda term, numbers: given[term][:, :, numbers])
+            return np.sum([_totals(values, holders[rows], count) for rows, values in chunked], 0)
         # A holder's rows in known groups stand as one more group, whose effect nothing reads.
-        name, codes, labels = part.unknowns[len(given)]
-        own = np.where(codes < 0, len(labels) + holders, codes)
+        term, G = populations[len(given)]
+        own = np.where(new[term] < 0, new[term].max() + 1 + holders, new[term])
         above = np.zeros(own.max() + 1, int)
         above[own] = holders
-        effects = population(model, posterior, name)
-        logs = _integrate(effects, len(above), lambda values: within(own, given | {name: values}))
+        logs = _integrate(G, len(above), lambda values: within(own, given | {term: values}))
         return _totals(logs, above, count)
 
-    return within(np.zeros(part.rows, int), {})
+    return within(np.zeros(rows, int), {})
 
 
-def integrated(model: pm.Model, posterior: xr.Dataset, parts: Iterable[Part]) -> float:
-    """The log of the posterior mean of the parts' joint density."""
-    parts = [part._replace(unknowns=_outermost_first(part.unknowns)) for part in parts]
-    posterior = thinned(posterior, DRAWS[max(len(part.unknowns) for part in parts)])
-    totals = np.sum([_log_density(model, posterior, part) for part in parts], 0)
+def integrated(
+    model: pm.Model, posterior: xr.Dataset, count: int, codes: Arrays, densities: Densities
+) -> float:
+    """The log of the posterior mean of `count` rows' joint density.
+
+    `codes` has their groups for each term. Those past the term's last are new.
+    """
+    new = {term: np.maximum(codes[term] - len(term.levels), -1) for term in codes}
+    parts = [(rows, _unknowns(new, rows)) for rows in _apart(new, count)]
+    posterior = thinned(posterior, DRAWS[max(len(unknowns) for _, unknowns in parts)])
+    totals = np.zeros(())
+    for rows, unknowns in parts:
+        own = {term: codes[term][rows] for term in codes}
+        own |= {t: np.where(n < 0, own[t], n + len(t.levels)) for t, n in unknowns.items()}
+        totals = totals + _log_density(model, posterior, len(rows), unknowns, densities(rows, own))
     return float(logsumexp(totals) - np.log(totals.size))
 
 
-def _part(model: Regression, table: pd.DataFrame) -> Part:
-    schema, unknowns = model.spec.schema, []
-    for position, grouping in enumerate(schema.groups):
-        codes, unseen = schema.codes(table, grouping.name)
-        codes = np.maximum(codes - len(grouping.levels), -1)
-        unknowns += [Unknown(n, codes, unseen) for n in effect_names(model, position) if unseen]
-    numbers = {u.name: {label: j for j, label in enumerate(u.labels)} for u in unknowns}
-
-    def densities(posterior: xr.Dataset, given: dict[str, np.ndarray]) -> Iterable:
-        def effects(name: str, labels: Sequence[Any]) -> np.ndarray:
-            return given[name][..., [numbers[name][label] for label in labels]]
-
-        return chunks(model, posterior, table, ["log_density"], new_effects=effects)
-
-    return Part(len(table), unknowns, densities)
-
-
-def _apart(table: pd.DataFrame, unknowns: list[Unknown]) -> Iterator[pd.DataFrame]:
-    """Sets of rows that share no new group, one for each set of columns that have new groups."""
-    rows, new = pd.Series(range(len(table))), np.array([u.codes >= 0 for u in unknowns])
-    firsts = np.array([rows.groupby(u.codes).transform("first") for u in unknowns])
-    links = coo_array((np.ones(new.sum()), (np.nonzero(new)[1], firsts[new])), (len(rows),) * 2)
-    linked = csgraph.connected_components(links, directed=False)[1]
-    kinds = pd.DataFrame(new.T).groupby(linked).transform("any").to_numpy()
-    return (table[(kinds == kind).all(1)] for kind in np.unique(kinds, axis=0))
-
-
-def joint_score(model: Regression, posterior: xr.Dataset, table: pd.DataFrame) -> float:
+def joint_score(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> float:
     """Of a clean table's outcomes."""
-    unknowns = _part(model, table).unknowns
-    tables = _apart(table, unknowns) if unknowns else [table]
-    return integrated(model, posterior, [_part(model, rows) for rows in tables])
+    evaluator = of_quantities(view, ["log_density"])
+
+    def densities(rows: np.ndarray, codes: Arrays) -> Density:
+        ready = list(batches(view, table.iloc[rows], codes))
+        return lambda draws, new: ((at, evaluator(draws, data, new)[0]) for at, data in ready)
+
+    codes = {term: view.codes(term, table)[0] for term in evaluator.groups}
+    return integrated(view.model, posterior, len(table), codes, densities)

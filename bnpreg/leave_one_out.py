@@ -12,8 +12,9 @@ from arviz_stats.utils import ELPDDataLOO
 from bnpreg.evaluation import chunks
 from bnpreg.models.constants import evaluate
 from bnpreg.models.spec import Regression
-from bnpreg.pairing import Paired, Rows
+from bnpreg.pairing import CheckedRows, RowDigests
 from bnpreg.provenance import posterior_of
+from bnpreg.views import opened
 
 # What leaving out costs a row with a high Pareto k, and all such rows, before that deserves a
 # warning. Below 4, ArviZ itself calls a difference in elpd too small to matter.
@@ -21,10 +22,10 @@ ROW, TOTAL = 1.0, 4.0
 
 
 @dataclass(kw_only=True, repr=False)
-class LeaveOneOut(Paired, ELPDDataLOO):
+class LeaveOneOut(CheckedRows, ELPDDataLOO):
     """ArviZ's result, which `az.compare` refuses to set against one of other rows."""
 
-    rows: Rows
+    rows: RowDigests
 
 
 def _relative_efficiency(posterior: xr.Dataset) -> float:
@@ -47,12 +48,12 @@ def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> 
         pm.compute_log_likelihood(tree, model=model, var_names=names, progressbar=False)
         result = azs.loo(tree, pointwise=True, var_name=var_name)
         observed = model.rvs_to_values[model[var_name] if var_name else model.observed_RVs[0]]
-        return LeaveOneOut(**vars(result), rows=Rows.of(evaluate(observed)))
+        return LeaveOneOut(**vars(result), rows=RowDigests.of(evaluate(observed)))
 
-    posterior = posterior_of(model, idata)
-    efficiency, rows = _relative_efficiency(posterior), np.arange(len(model.table))
+    view, posterior = opened(model, idata)
+    efficiency, rows = _relative_efficiency(posterior), np.arange(len(view.table))
     elpd, pareto_k, p = (xr.DataArray(np.empty(len(rows)), {"row": rows}, name="y") for _ in "123")
-    for chunk, [values] in chunks(model, posterior, model.table, ["log_density"]):
+    for chunk, [values] in chunks(view, posterior, view.table, ["log_density"]):
         # A row that every draw predicts alike needs no weights, and ArviZ would refuse it.
         elpd[chunk], pareto_k[chunk], p[chunk] = values[0, 0], 0.0, 0.0
         varied = ~(np.ptp(values, axis=(0, 1)) <= 1e-15)  # A NaN must reach ArviZ, not pass as 0.
@@ -74,7 +75,7 @@ def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> 
         )
     total, se, parameters, _ = elpd.azstats.loo_summary(p)
     return LeaveOneOut(
-        rows=Rows.of(model.spec.schema.outcome_values(model.table), model.table),
+        rows=RowDigests.of(view.outcome(view.table), view.table),
         elpd=total,
         se=se,
         p=parameters,

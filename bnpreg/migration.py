@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bnpreg.evaluation import Evaluator, arrays_of
+from bnpreg.evaluator import completed
 from bnpreg.models.distributions import InverseWishart
 from bnpreg.models.families.outcomes import FAR
 from bnpreg.models.parameters import encode_prior
@@ -54,13 +54,7 @@ def _renamed(model: Regression, draws: xr.Dataset) -> xr.Dataset:
     names = {rv.name.replace("_base_sd", "_sd"): rv.name for rv in model.free_RVs}
     names |= {"y_variance": "y_scale"} if "y_scale" in model else {}
     draws = draws.rename({old: new for old, new in names.items() if old != new and old in draws})
-    if added := [variable for variable in model.deterministics if variable.name not in draws]:
-        computed = Evaluator(model, added)({}, arrays_of(draws.transpose("chain", "draw", ...)))
-        for variable, values in zip(added, computed, strict=True):
-            unnamed = [f"{variable.name}_dim_{axis}" for axis in range(variable.ndim)]
-            dims = model.named_vars_to_dims.get(variable.name, unnamed)
-            draws[variable.name] = ("chain", "draw", *dims), values
-    return draws
+    return completed(model, draws.transpose("chain", "draw", ...), model.deterministics)
 
 
 def trace_of_format_1(model: Regression, idata: xr.DataTree) -> xr.DataTree:

@@ -1,36 +1,49 @@
-"""The effects of groups that the training rows lack."""
+"""The distribution G of a term's effects, from which groups that the training rows lack draw."""
 
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
-from bnpreg.models.dirichlet import log_weights
+from bnpreg.evaluator import NewEffects, compiled
+from bnpreg.models.terms.effects import population
+from bnpreg.models.terms.population import Population
+from bnpreg.structure import GroupTerm
 
 
-@dataclass(frozen=True)
-class Population:
-    """Each draw's distribution of the effects: a normal with this `sd`, or weighted `atoms`."""
+def population_of(model: pm.Model, posterior: xr.Dataset, term: GroupTerm) -> Population:
+    """G, as arrays that lead with chain and draw."""
+    return Population(*compiled(model, ("G", term), lambda: population(term.effects))(posterior))
 
-    sd: np.ndarray | None = None
-    atoms: np.ndarray | None = None
-    log_weights: np.ndarray | None = None
 
-    @classmethod
-    def of_dp(cls, posterior: xr.Dataset, name: str) -> "Population":
-        weights = log_weights(posterior[f"{name}_sticks"].values, np)
-        return cls(atoms=posterior[f"{name}_atoms"].values, log_weights=weights)
+def covariance_of(model: pm.Model, posterior: xr.Dataset, term: GroupTerm) -> np.ndarray:
+    return compiled(model, ("covariance", term), lambda: [term.covariance()])(posterior)[0]
 
-    def draw(self, name: str, labels: Sequence[Any], seed: int) -> np.ndarray:
-        """Chain by draw by label. A group's effects depend on its label, not on other groups."""
-        keys = (zlib.crc32(f"{name} {label}".encode(errors="replace")) for label in labels)
-        rngs = [np.random.default_rng([seed, key]) for key in keys]
-        if self.sd is not None:
-            return np.stack([self.sd * rng.standard_normal(self.sd.shape) for rng in rngs], -1)
-        assert self.atoms is not None and self.log_weights is not None
-        ends = np.exp(self.log_weights).cumsum(-1)[..., :-1]
-        chosen = [(rng.random((*ends.shape[:2], 1)) > ends).sum(-1) for rng in rngs]
-        return np.take_along_axis(self.atoms, np.stack(chosen, -1), -1)
+
+def choose(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw a position on the last axis."""
+    return (rng.random((*chances.shape[:-1], 1)) > chances.cumsum(-1)[..., :-1]).sum(-1)
+
+
+def drawn_effects(
+    model: pm.Model, posterior: xr.Dataset, labels: Mapping[GroupTerm, Sequence[Any]], seed: int
+) -> NewEffects:
+    """A new group's effects depend on its label and the seed, and not on the other groups."""
+    populations = cache(lambda term: population_of(model, posterior, term))
+
+    def draw(term: GroupTerm, numbers: np.ndarray) -> np.ndarray:
+        log_weights, atoms, root = populations(term)
+        weights, effects = np.exp(log_weights), []
+        for number in numbers:
+            key = zlib.crc32(f"{term.name} {labels[term][number]}".encode(errors="replace"))
+            rng = np.random.default_rng([seed, key])
+            noise = (root * rng.standard_normal(root[..., :1, :].shape)).sum(-1)
+            atom = np.take_along_axis(atoms, choose(weights, rng)[..., None, None], 2)
+            effects.append(atom[:, :, 0] + noise)
+        return np.stack(effects, 2)[..., slice(None) if term.effects.ndim == 2 else 0]
+
+    return draw

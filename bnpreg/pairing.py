@@ -26,7 +26,7 @@ def _digests(values: Any) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowDigests:
     """Digests of the scored outcome, of the table, and of the rows that share a score."""
 
     outcome: int | None
@@ -36,7 +36,7 @@ class Rows:
     units: int | None
 
     @classmethod
-    def of(cls, outcome: Any, table: Any = None, units: np.ndarray | None = None) -> "Rows":
+    def of(cls, outcome: Any, table: Any = None, units: np.ndarray | None = None) -> "RowDigests":
         index, columns = None, {}
         if table is not None:
             frame = Frame(table)
@@ -51,7 +51,7 @@ class Rows:
             None if units is None else _digests(units)[0],
         )
 
-    def _same_table(self, other: "Rows") -> bool:
+    def _same_table(self, other: "RowDigests") -> bool:
         """A column may have been transformed, and an index reset, but hardly both at once."""
         shared = [
             (own, other.columns[name])
@@ -65,7 +65,7 @@ class Rows:
         labelled = None not in (self.index, other.index)
         return all(one == two for one, two in shared) and (len(shared) > 1 or not labelled)
 
-    def refuse_others(self, other: "Rows") -> None:
+    def refuse_others(self, other: "RowDigests") -> None:
         known = None not in (self.outcome, other.outcome)
         if known and self.outcome != other.outcome:
             raise ValueError(
@@ -86,7 +86,7 @@ class Kind(str):
     That comparison is the only one that `az.compare` makes between its results.
     """
 
-    rows: Rows
+    rows: RowDigests
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Kind):
@@ -96,10 +96,10 @@ class Kind(str):
     __hash__ = str.__hash__
 
 
-class Paired:
+class CheckedRows:
     """For a subclass of ArviZ's results that has `rows`."""
 
-    rows: Rows
+    rows: RowDigests
     _kind: str
 
     @property

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 from scipy.special import logsumexp
 
-from bnpreg.evaluation import builder_model, chunks
+from bnpreg.evaluation import chunks
 from bnpreg.joint_score import joint_score
 from bnpreg.models.limits import check_memory
-from bnpreg.models.spec import Regression
-from bnpreg.provenance import posterior_of
+from bnpreg.views import View, opened
 
 
 def row_labels(table: pd.DataFrame) -> pd.Index:
@@ -19,7 +19,7 @@ def row_labels(table: pd.DataFrame) -> pd.Index:
 
 
 def predict(
-    model: Regression,
+    model: pm.Model,
     idata: xr.DataTree,
     data: Any,
     *,
@@ -34,16 +34,14 @@ def predict(
     when `data` has the outcome. An unseen group gets a new effect in each draw. `draws` thins
     the posterior to about that many.
     """
-    schema = builder_model(model, "predict").spec.schema
-    table, posterior = schema.clean(data), posterior_of(model, idata, draws)
+    view, posterior = opened(model, idata, draws)
+    table = view.read(data)
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": row_labels(table)}
-    last: dict[str, Any] = (
-        {"response": list(model.coords["response"])} if len(schema.responses) > 1 else {}
-    )
+    last: dict[str, Any] = {"response": list(view.responses)} if view.rv.ndim > 1 else {}
     extra = {"expected": last, "predicted": last}
-    if schema.levels:
-        extra["probability"] = {"class": list(schema.levels)}
-    if schema.has_outcome(table):
+    if view.levels:
+        extra["probability"] = {"class": list(view.levels)}
+    if view.has_outcome(table):
         extra["log_density"] = {}
 
     lead = posterior.sizes["chain"], posterior.sizes["draw"], len(table)
@@ -53,11 +51,11 @@ def predict(
         f"Predicting {len(table):,} rows",
         "Lower draws, or use predict_summary or lpds, which work in chunks.",
     )
-    whole = schema.outcome != "continuous" and not (schema.class_values % 1).any()
+    whole = view.discrete and not (view.class_values % 1).any()
     arrays = {
         n: np.empty(s, int if whole and n == "predicted" else float) for n, s in shapes.items()
     }
-    for rows, values in chunks(model, posterior, table, list(arrays), random_seed):
+    for rows, values in chunks(view, posterior, table, list(arrays), random_seed):
         for array, value in zip(arrays.values(), values, strict=True):
             array[:, :, rows] = value
     return xr.Dataset(
@@ -65,20 +63,20 @@ def predict(
     )
 
 
-def pointwise_scores(model: Regression, posterior: xr.Dataset, table: pd.DataFrame) -> np.ndarray:
+def pointwise_scores(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> np.ndarray:
     """Each row's log predictive density."""
     scores, draws = np.empty(len(table)), posterior.sizes["chain"] * posterior.sizes["draw"]
-    for rows, [log_density] in chunks(model, posterior, table, ["log_density"]):
+    for rows, [log_density] in chunks(view, posterior, table, ["log_density"]):
         scores[rows] = logsumexp(log_density, axis=(0, 1)) - np.log(draws)
     return scores
 
 
-def lpds(model: Regression, idata: xr.DataTree, data: Any, *, joint: bool = False) -> float:
+def lpds(model: pm.Model, idata: xr.DataTree, data: Any, *, joint: bool = False) -> float:
     """The log predictive density score of `data`: summed over rows, or the paper's `joint` one."""
-    schema = builder_model(model, "lpds").spec.schema
-    table, posterior = schema.clean(data), posterior_of(model, idata)
-    if not schema.has_outcome(table):
-        raise ValueError(f"A score needs the outcome: add {list(schema.responses)} to the data.")
+    view, posterior = opened(model, idata)
+    table = view.read(data)
+    if not view.has_outcome(table):
+        raise ValueError(f"A score needs the outcome: add {list(view.responses)} to the data.")
     if joint and len(table):
-        return joint_score(model, posterior, table)
-    return float(pointwise_scores(model, posterior, table).sum())
+        return joint_score(view, posterior, table)
+    return float(pointwise_scores(view, posterior, table).sum())

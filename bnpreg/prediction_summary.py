@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 
-from bnpreg.evaluation import builder_model, chunks
+from bnpreg.evaluation import chunks
 from bnpreg.extrapolation import extrapolated, in_new_group
-from bnpreg.models.spec import Regression
-from bnpreg.provenance import posterior_of
+from bnpreg.views import opened
 
 QUANTITIES = ("expected", "predicted")
 STATISTICS = ("mean", "sd", "lower", "upper")
@@ -23,7 +23,7 @@ def _statistics(draws: np.ndarray, prob: float, discrete: bool = False) -> list[
 
 
 def predict_summary(
-    model: Regression,
+    model: pm.Model,
     idata: xr.DataTree,
     data: Any,
     *,
@@ -39,27 +39,25 @@ def predict_summary(
     covariates, and `new_group` one with an unseen group. With several responses,
     `summary[response]` has those columns.
     """
-    schema = builder_model(model, "predict_summary").spec.schema
     if not 0 < prob < 1:
         raise ValueError(f"prob={prob} must lie between 0 and 1, as 0.9 does for a 90% interval.")
-    table, posterior = schema.clean(data), posterior_of(model, idata, draws)
-    names = [*QUANTITIES, "probability"] if schema.levels else QUANTITIES
+    view, posterior = opened(model, idata, draws)
+    table = view.read(data)
+    names = [*QUANTITIES, "probability"] if view.levels else QUANTITIES
     columns = [f"{quantity}_{statistic}" for quantity in QUANTITIES for statistic in STATISTICS]
-    columns += [f"probability[{level}]" for level in schema.levels]
+    columns += [f"probability[{level}]" for level in view.levels]
 
-    summary = np.empty((len(table), len(schema.responses) * len(columns)))
-    for rows, (expected, predicted, *classes) in chunks(
-        model, posterior, table, names, random_seed
-    ):
+    summary = np.empty((len(table), len(view.responses) * len(columns)))
+    for rows, (expected, predicted, *classes) in chunks(view, posterior, table, names, random_seed):
         parts = [
             *_statistics(expected, prob),
-            *_statistics(predicted, prob, schema.outcome != "continuous"),
+            *_statistics(predicted, prob, view.discrete),
         ]
         parts += [share for probability in classes for share in probability.mean((0, 1)).T]
         summary[rows] = np.stack(parts, -1).reshape(summary[rows].shape)
-    flags = {"extrapolated": extrapolated(model, table), "new_group": in_new_group(model, table)}
+    flags = {"extrapolated": extrapolated(view, table), "new_group": in_new_group(view, table)}
     tables = [
         pd.DataFrame(part, table.index, columns).assign(**flags)
-        for part in np.split(summary, len(schema.responses), axis=1)
+        for part in np.split(summary, len(view.responses), axis=1)
     ]
-    return tables[0] if len(tables) == 1 else pd.concat(tables, axis=1, keys=schema.responses)
+    return tables[0] if len(tables) == 1 else pd.concat(tables, axis=1, keys=view.responses)

@@ -6,10 +6,12 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from bnpreg.evaluator import completed
 from bnpreg.models.blocks import STAMP
 from bnpreg.models.constants import evaluate, is_random
 from bnpreg.models.limits import check_count
 from bnpreg.models.spec import Regression, row_values
+from bnpreg.structure import group_terms
 
 OWN = "Pass this model's own trace"
 
@@ -108,4 +110,4 @@ def posterior_of(
         if not np.array_equal(np.asarray(labels).astype(str), posterior[dim].values.astype(str)):
             raise ValueError(f"The trace's {dim!r} differs from the model's. {OWN}.")
     _refuse_other_data(model, idata)
-    return thinned(posterior, draws)
+    return completed(model, thinned(posterior, draws), [t.effects for t in group_terms(model)])

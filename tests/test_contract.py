@@ -14,7 +14,7 @@ from small_models import TWO, table
 
 import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
-from bnpreg.evaluation import row_data
+from bnpreg.views import row_data
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 

@@ -16,7 +16,7 @@ from scipy.special import logsumexp
 import bnpreg as bnp
 from bnpreg import held_out, joint_score
 from bnpreg.models.dirichlet import log_weights
-from bnpreg.pairing import Rows
+from bnpreg.pairing import RowDigests
 
 pytestmark = pytest.mark.filterwarnings("ignore::bnpreg.ConvergenceWarning", "ignore:Pareto")
 QUICK = {"draws": 30, "tune": 30, "cores": 1, "random_seed": 0, "progressbar": False}
@@ -126,7 +126,9 @@ def test_rows_with_tied_outcomes_are_told_apart_by_the_rest_of_the_table():
     table = TABLE.assign(y=np.arange(120) >= 100).sample(frac=1, random_state=0).sort_values("y")
 
     def refuse(one, other):
-        Rows.of(one["y"].to_numpy(int), one).refuse_others(Rows.of(other["y"].to_numpy(int), other))
+        RowDigests.of(one["y"].to_numpy(int), one).refuse_others(
+            RowDigests.of(other["y"].to_numpy(int), other)
+        )
 
     refuse(table, table.reset_index(drop=True))
     refuse(table, table.assign(a=np.exp(table["a"])))

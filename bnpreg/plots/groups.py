@@ -3,30 +3,28 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
-from bnpreg.evaluation import builder_model, effect_names
+from bnpreg.clusters import group_labels
 from bnpreg.intervals import PROB, interval
-from bnpreg.models.data.schema import Grouping
 from bnpreg.models.limits import check_memory
-from bnpreg.models.spec import Regression
 from bnpreg.plots.canvas import GREY, Axes, label, name_ticks, single, whiskers
-from bnpreg.plots.reading import position
-from bnpreg.provenance import posterior_of
+from bnpreg.plots.reading import position, predictor_label
+from bnpreg.structure import GroupTerm
+from bnpreg.views import View, opened
 
 
-def _grouping(model: Regression, group: Any, response: Any, caller: str) -> tuple[Grouping, str]:
-    """The chosen grouping, and the prefix of its variables for the chosen response."""
-    schema = builder_model(model, caller).spec.schema
-    if not schema.groups:
+def _term(view: View, group: Any, response: Any, caller: str) -> GroupTerm:
+    """The chosen grouping's term, for the chosen response."""
+    j = position("response", response, view.responses)
+    if not (terms := [term for term in view.groups if term.response in (None, j)]):
         raise ValueError(f"{caller} needs group effects. Fit the model with group=.")
-    at = position("group", group, tuple(grouping.name for grouping in schema.groups))
-    j = position("response", response, schema.responses)
-    return schema.groups[at], effect_names(model, at)[j]
+    return terms[position("group", group, [*map(view.grouping, terms)])]
 
 
 def plot_group_effects(
-    model: Regression,
+    model: pm.Model,
     idata: xr.DataTree,
     group: Any = None,
     *,
@@ -35,22 +33,20 @@ def plot_group_effects(
     ax: Axes | None = None,
 ) -> Axes:
     """Each group's effect in rising order, about their mean, which the intercept takes up."""
-    grouping, name = _grouping(model, group, response, "plot_group_effects")
-    effects = posterior_of(model, idata)[f"{name}_effect"].values
+    view, posterior = opened(model, idata)
+    term = _term(view, group, response, "plot_group_effects")
+    effects, count = posterior[term.effects.name].values, len(term.levels)
     summary = interval(effects - effects.mean(-1, keepdims=True), prob).sort_values("mean")
-    count, schema = len(summary), model.spec.schema
     ax = single(ax, (float(np.clip(0.1 * count, 6.4, 13)), 4.0))
     ax.axhline(0, color=GREY, linewidth=0.8)
     whiskers(ax, range(count), summary)
     ax.set_xlim(-1, count)
-    name_ticks(ax, "x", (grouping.levels[k] for k in summary.index))
-    scale = f"{schema.family.scale} ".lstrip()
-    outcome = schema.responses[position("response", response, schema.responses)]
-    return label(ax, grouping.name, f"effect on {scale}{outcome}")
+    name_ticks(ax, "x", (term.levels[k] for k in summary.index))
+    return label(ax, view.grouping(term), f"effect on {predictor_label(view, term.response or 0)}")
 
 
 def plot_clusters(
-    model: Regression,
+    model: pm.Model,
     idata: xr.DataTree,
     group: Any = None,
     *,
@@ -59,13 +55,14 @@ def plot_clusters(
     ax: Axes | None = None,
 ) -> Axes:
     """The probability that two groups share a cluster, with the groups ordered by effect."""
-    grouping, name = _grouping(model, group, response, "plot_clusters")
-    posterior, count = posterior_of(model, idata, draws), len(grouping.levels)
-    if f"{name}_label" not in posterior:
+    view, posterior = opened(model, idata, draws)
+    term = _term(view, group, response, "plot_clusters")
+    count = len(term.levels)
+    if term.labels is None:
         raise ValueError("Normal effects form no clusters. Fit the model with effects='dp'.")
     check_memory(4.0 * count**2, f"Pairing {count:,} groups", "Use plot_group_effects.")
-    order = np.argsort(posterior[f"{name}_effect"].values.mean((0, 1)))
-    labels = posterior[f"{name}_label"].values.reshape(-1, count)[:, order]
+    order = np.argsort(posterior[term.effects.name].values.mean((0, 1)))
+    labels = group_labels(posterior, term).reshape(-1, count)[:, order]
     together = np.zeros((count, count))
     for atom in np.unique(labels):
         members = (labels == atom).astype(np.float32)
@@ -76,5 +73,5 @@ def plot_clusters(
     image = ax.imshow(together / len(labels), cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, fraction=0.04, label="probability of sharing a cluster")
     for along in "xy":
-        name_ticks(ax, along, (grouping.levels[k] for k in order))
-    return label(ax, grouping.name, grouping.name)
+        name_ticks(ax, along, (term.levels[k] for k in order))
+    return label(ax, view.grouping(term), view.grouping(term))

@@ -1,148 +1,224 @@
-"""The link and its knots, along the index of the signed weights omega."""
+"""A spline and its knots, along its covariate or the index of its signed weights."""
 
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 
-from bnpreg.evaluation import Evaluator, arrays_of, builder_model, compiled, quantity, row_data
+from bnpreg.directions import oriented
+from bnpreg.evaluation import of_rows, quantity, whole
+from bnpreg.evaluator import compiled
 from bnpreg.intervals import PROB, interval
-from bnpreg.models.constants import shared
-from bnpreg.models.graph import Graph
-from bnpreg.models.spec import Regression, row_values
-from bnpreg.models.terms.effects import Effects
+from bnpreg.models.constants import evaluate, is_random
+from bnpreg.models.graph import source
 from bnpreg.models.terms.spline import Spline
 from bnpreg.plots.canvas import ACCENT, INK, Axes, band, dots, label, legend, single, whiskers
-from bnpreg.plots.reading import outcome_label, require, some_rows
-from bnpreg.provenance import posterior_of
+from bnpreg.plots.reading import (
+    Scale,
+    chosen_term,
+    has_residuals,
+    outcome_label,
+    scale_of,
+    some_rows,
+    typical,
+)
+from bnpreg.predictors import Summand, predictor_of, summands
+from bnpreg.provenance import posterior_of, thinned
+from bnpreg.structure import Curve, curves
+from bnpreg.views import View, opened
 
 POINTS, BINS = 200, 20
-INDEX = "index x′ω, standardised"
+SIGN, LEVEL, GRID = pt.dscalar("link sign"), pt.dscalar("link level"), pt.dvector("link grid")
 
 
-class Link(NamedTuple):
-    u: np.ndarray  # each row's index
-    effects: np.ndarray  # each row's, about their mean
-    curve: np.ndarray
-    knots: np.ndarray
-    included: np.ndarray
-    coefficients: np.ndarray
+class DrawnSpline(NamedTuple):
+    """A draw whose direction is minus the weights has its spline mirrored: `SIGN` turns it back."""
+
+    view: View
+    posterior: xr.Dataset
+    curve: Curve
+    scale: Scale | None
+
+    def along(self, places: np.ndarray) -> np.ndarray:
+        return self.scale.original(places) if self.scale else places
+
+    def labelled(self, ax: Axes, y: str) -> Axes:
+        several = len(curves(self.view.model)) > 1
+        x = "argument, standardised" if self.curve.direction is None else "index x′ω, standardised"
+        x = self.scale.covariate if self.scale else x
+        return label(ax, x + f" (term {self.curve.name})" * several, y)
+
+    def knots(self) -> list[np.ndarray]:
+        """The candidates' mean places, whether each is included, and its coefficient."""
+        _, knots, included, coefficients, _ = self.curve.node.inputs
+        parts = (
+            SIGN * knots,
+            included,
+            included * coefficients * SIGN ** (self.curve.node.op.degree + 1),
+        )
+        outputs = [pt.where(SIGN > 0, part, part[::-1]) for part in parts]
+        evaluator = compiled(
+            self.view.model, ("knots", self.curve.node), lambda: outputs, drawn=[SIGN]
+        )
+        places, *others = evaluator(self.posterior)
+        return [self.along(places.mean((0, 1))), *others]
 
 
-class LinkEvaluator(Evaluator):
-    """Gives a `Link`, with the curve on `grid`.
-
-    A draw whose direction is -omega has its link mirrored, so it is mirrored back.
-    """
-
-    def __init__(self, model: Regression) -> None:
-        nodes, self.grid = Graph(model).nodes, shared(np.zeros(2))
-        [spline] = [node for node in nodes if isinstance(node.op, Spline)]
-        index = spline.inputs[0].owner
-        effects = [node.outputs[0] for node in nodes if type(node.op) is Effects]
-        u, sign = index.outputs[0], pt.sign(model["omega"] @ index.inputs[1])
-
-        # The intercept trades against the effects' mean, so only their sum is identified.
-        swaps = {u: sign * self.grid} | {e: pt.full_like(self.grid, e.mean()) for e in effects}
-        if "log_exposure" in model:
-            swaps[model["log_exposure"]] = pt.zeros_like(self.grid)
-        curve = graph_replace(quantity(model, model["y"], "expected"), swaps)
-        centred = sum((e - e.mean() for e in effects), start=pt.zeros_like(u))
-
-        _, knots, included, coefficients, _ = spline.inputs
-        coefficients = included * coefficients * sign ** (spline.op.degree + 1)
-        by_knot = [pt.where(sign > 0, v, v[::-1]) for v in (sign * knots, included, coefficients)]
-        super().__init__(model, [sign * u, centred, curve, *by_knot], row_data(model))
+def _spline(view: View, posterior: xr.Dataset, term: Any, draws: int, caller: str) -> DrawnSpline:
+    splines = [curve for curve in curves(view.model, view.rv) if isinstance(curve.node.op, Spline)]
+    curve = chosen_term(term, splines, caller, "the spline of an index or of a covariate")
+    sign, scale = xr.ones_like(posterior["chain"] * posterior["draw"], float), None
+    if curve.direction is not None:
+        sign = oriented(view.model, posterior, curve.direction)[1]
+    elif not is_random(u := curve.node.inputs[0]):
+        scale = scale_of(view, view.table, evaluate(u))
+    return DrawnSpline(view, thinned(posterior.assign({SIGN.name: sign}), draws), curve, scale)
 
 
-def _link(
-    model: Regression, posterior: xr.Dataset, table: pd.DataFrame, grid: np.ndarray | None = None
-) -> Link:
-    evaluator = cast(LinkEvaluator, compiled(model, ("link",), lambda: LinkEvaluator(model)))
-    evaluator.grid.set_value(np.zeros(2) if grid is None else grid)
-    return Link(*evaluator(row_values(model.spec.schema, table), arrays_of(posterior)))
+def _summand(spline: DrawnSpline) -> tuple[Variable, Summand, pd.DataFrame]:
+    """The predictor, the spline's part in it, and the rows to which that applies."""
+    view, curve = spline.view, spline.curve
+    predictor = predictor_of(view.model, view.rv)
+    own = (
+        [] if predictor is None else [s for s in summands(predictor) if s.value.owner is curve.node]
+    )
+    by = evaluate(own[0].by) * np.ones(len(view.table)) if len(own) == 1 else np.nan
+    if not np.isin(by, (0, 1)).all():
+        raise ValueError(
+            f"plot_link draws a spline that is added to the mean, and {curve.name!r} is multiplied "
+            "by a number or enters in another way. Choose another with term=, or use plot_surface."
+        )
+    return predictor, own[0], view.table.iloc[np.flatnonzero(by)]
+
+
+def _expected(
+    spline: DrawnSpline,
+    predictor: Variable,
+    table: pd.DataFrame,
+    level: np.ndarray,
+    grid: np.ndarray,
+) -> np.ndarray:
+    """Along the grid, where the other terms add up to each draw's `level`."""
+    view, node = spline.view, spline.curve.node
+
+    def outputs() -> list[Variable]:
+        mean = node.op(SIGN * GRID, *node.inputs[1:]) + LEVEL
+        if view.rv.ndim > 1:
+            return [mean]
+        swaps = {source(predictor): mean, node.inputs[0]: SIGN * GRID}
+        expected = quantity(view.model, view.rv, "expected", view.class_values)
+        return [graph_replace(expected, swaps, strict=False)]
+
+    key, data = ("link", view.rv.name, node), [*view.data, GRID]
+    evaluator = compiled(view.model, key, outputs, data, view.groups, drawn=[SIGN, LEVEL])
+    posterior, rows = typical(view, spline.posterior, table, len(grid))
+    values = view.values(rows) | {term: np.zeros(len(grid), int) for term in view.groups}
+    posterior = posterior.assign({LEVEL.name: (("chain", "draw"), level)})
+    return evaluator(posterior, values | {GRID.name: grid})[0]
 
 
 def plot_link(
-    model: Regression,
+    model: pm.Model,
     idata: xr.DataTree,
     *,
+    term: Any = None,
     draws: int = 1_000,
     prob: float = PROB,
     ax: Axes | None = None,
 ) -> Axes:
-    """The expected outcome along the index, at the average group effect and an exposure of 1.
+    """The expected outcome along a spline, at the other terms' average and an exposure of 1.
 
     Up to 2,000 rows are drawn at their posterior mean index. A continuous, uncensored outcome is
-    shown less its group's effect. Classes also have their means in bins of the index.
+    shown less the other terms. Classes also have their means in bins of the index.
     """
-    schema = require(model, "single_index", "plot_link").spec.schema
-    posterior, table = posterior_of(model, idata, draws), some_rows(model)
-    rows = _link(model, posterior, table)
-    u, y = rows.u.mean((0, 1)), schema.outcome_values(table) / np.exp(schema.log_exposure(table))
+    view, posterior = opened(model, idata)
+    spline = _spline(view, posterior, term, draws, "plot_link")
+    predictor, own, table = _summand(spline)
+    table, j = some_rows(table), own.response or 0
+    y = view.outcome(table).reshape(len(table), -1)[:, j]
+    if view.exposure is not None:
+        y, table = y / table[view.exposure].to_numpy(), table.assign(**{view.exposure: 1.0})
+    outputs = (
+        own.value.owner.inputs[0],
+        (predictor[:, j] if predictor.ndim > 1 else predictor) - own.value,
+    )
+    u, rest = whole(view, spline.posterior, table, of_rows(view, own.value, lambda: outputs))
+    u, level = (u * spline.posterior[SIGN.name].values[..., None]).mean((0, 1)), rest.mean(-1)
     grid = np.linspace(u.min(), u.max(), POINTS)
-    summary = interval(_link(model, posterior, table, grid).curve, prob)
+    summary = interval(_expected(spline, predictor, table, level, grid), prob)
 
-    ax = single(ax)
-    band(ax, grid, summary, prob)
-    if schema.groups and schema.outcome == "continuous" and np.isinf(schema.censored).all():
-        dots(ax, u, y - rows.effects.mean((0, 1)), "data less group effects")
+    ax, x, others = single(ax), spline.along(u), rest.mean((0, 1)) - level.mean()
+    band(ax, spline.along(grid), summary, prob)
+    if has_residuals(view) and np.ptp(others) > 1e-9 * y.std():
+        dots(ax, x, y - others, "data less the other terms")
     else:
-        dots(ax, u, y)
-    if schema.levels:
-        bins = np.array_split(np.argsort(u), min(BINS, len(u) // 10 + 1))
-        means = np.array([(u[b].mean(), y[b].mean()) for b in bins])
+        dots(ax, x, y)
+    if view.levels:
+        bins = np.array_split(np.argsort(x), min(BINS, len(x) // 10 + 1))
+        means = np.array([(x[b].mean(), y[b].mean()) for b in bins])
         ax.plot(*means.T, "o", color=ACCENT, markersize=4, label="binned means", zorder=4)
-        if len(schema.levels) > 2:
+        if len(view.levels) > 2:
             ax.locator_params(axis="y", integer=True)
     legend(ax)
-    per = f" per unit of {schema.exposure}" if schema.exposure else ""
-    return label(ax, INDEX, outcome_label(model) + per)
+    per = f" per unit of {view.exposure}" if view.exposure else ""
+    return spline.labelled(ax, outcome_label(view, j) + per)
 
 
 def plot_link_knots(
-    model: Regression, idata: xr.DataTree, *, draws: int = 2_000, ax: Axes | None = None
+    model: pm.Model,
+    idata: xr.DataTree,
+    *,
+    term: Any = None,
+    draws: int = 2_000,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The probability that each candidate knot is included, at its mean place on the index."""
-    posterior = posterior_of(require(model, "single_index", "plot_link_knots"), idata, draws)
-    link, ax = _link(model, posterior, model.table.iloc[:2]), single(ax)
-    places, chances = link.knots.mean((0, 1)), link.included.mean((0, 1))
-    ax.vlines(places, 0, chances, color=INK, alpha=0.5)
-    ax.plot(places, chances, "o", color=INK, markersize=4)
+    """The probability that each candidate knot of a spline is included, at its mean place."""
+    spline = _spline(*opened(model, idata), term, draws, "plot_link_knots")
+    (places, included, _), ax = spline.knots(), single(ax)
+    ax.vlines(places, 0, included.mean((0, 1)), color=INK, alpha=0.5)
+    ax.plot(places, included.mean((0, 1)), "o", color=INK, markersize=4)
     ax.set_ylim(0, 1.03)
-    return label(ax, INDEX, "probability of a knot")
+    return spline.labelled(ax, "probability of a knot")
 
 
 def plot_knot_coefficients(
-    model: Regression,
+    model: pm.Model,
     idata: xr.DataTree,
     *,
+    term: Any = None,
     draws: int = 2_000,
     prob: float = PROB,
     ax: Axes | None = None,
 ) -> Axes:
-    """The coefficient of each candidate knot of the link, which is 0 while it is left out."""
-    posterior = posterior_of(require(model, "single_index", "plot_knot_coefficients"), idata, draws)
-    link = _link(model, posterior, model.table.iloc[:2])
-    summary, ax = interval(link.coefficients, prob), single(ax)
-    whiskers(ax, link.knots.mean((0, 1)), summary)
-    return label(ax, INDEX, "knot coefficient")
+    """The coefficient of each candidate knot of a spline, which is 0 while it is left out."""
+    spline = _spline(*opened(model, idata), term, draws, "plot_knot_coefficients")
+    (places, _, coefficients), ax = spline.knots(), single(ax)
+    whiskers(ax, places, interval(coefficients, prob))
+    return spline.labelled(ax, "knot coefficient")
 
 
-def plot_knot_count(model: Regression, idata: xr.DataTree, *, ax: Axes | None = None) -> Axes:
-    """The posterior of the number of knots, in the link or in a surface that selects them."""
-    posterior = posterior_of(builder_model(model, "plot_knot_count"), idata)
-    included = posterior.get("link_included", posterior.get("mean_included"))
-    if included is None:
+def plot_knot_count(
+    model: pm.Model, idata: xr.DataTree, *, term: Any = None, ax: Axes | None = None
+) -> Axes:
+    """The posterior of the number of knots, in a spline or in a surface that selects them."""
+    posterior = posterior_of(model, idata)
+    if not (varying := [curve for curve in curves(model) if is_random(curve.included)]):
         raise ValueError(
             "This model's number of knots is fixed. It varies in a surface with "
-            "select_knots=True, and in a link whose inclusion is below 1."
+            "select_knots=True, and in a spline whose inclusion is below 1."
         )
-    counts, times = np.unique(included.values.sum(-1), return_counts=True)
+    curve = chosen_term(term, varying, "plot_knot_count", "knots")
+    counts, times = np.unique(posterior[curve.included.name].values.sum(-1), return_counts=True)
     ax = single(ax)
     ax.bar(counts, times / times.sum(), color=INK)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    return label(ax, "number of knots", "posterior probability")
+    return label(
+        ax,
+        "number of knots" + f" (term {curve.name})" * (len(varying) > 1),
+        "posterior probability",
+    )

@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
-from bnpreg.evaluation import builder_model, chunks
-from bnpreg.models.spec import Regression
+from bnpreg.evaluation import chunks
+from bnpreg.evaluator import completed
 from bnpreg.plots.canvas import GREY, Axes, label, legend, panels, single
 from bnpreg.provenance import posterior_of, thinned
+from bnpreg.views import opened
 
 ADAPTATION = {
     "sphere_concentration": "concentration of ω's proposal",
@@ -38,15 +40,15 @@ def _draw(ax: Axes, iterations: np.ndarray, chains: np.ndarray, title: str) -> A
 
 
 def plot_log_likelihood(
-    model: Regression, idata: xr.DataTree, *, draws: int = 200, ax: Axes | None = None
+    model: pm.Model, idata: xr.DataTree, *, draws: int = 200, ax: Axes | None = None
 ) -> Axes:
     """Each chain's log likelihood of the training rows, at about `draws` draws in each phase."""
-    posterior_of(builder_model(model, "plot_log_likelihood"), idata)
-    iterations, totals = [], []
+    (view, _), iterations, totals = opened(model, idata), [], []
+    effects = [term.effects for term in view.groups]
     for phase, start in _phases(idata, "posterior"):
         numbered = phase.assign_coords(draw=start + np.arange(phase.sizes["draw"]))
         some = thinned(numbered.transpose("chain", "draw", ...), draws)
-        parts = chunks(model, some, model.table, ["log_density"])
+        parts = chunks(view, completed(model, some, effects), view.table, ["log_density"])
         iterations.append(some["draw"].values)
         totals.append(sum(values.sum(-1) for _, [values] in parts))
     ax = _draw(single(ax), np.concatenate(iterations), np.hstack(totals), "log likelihood")
@@ -54,7 +56,7 @@ def plot_log_likelihood(
     return ax
 
 
-def plot_adaptation(model: Regression, idata: xr.DataTree, *, axes: Any = None) -> np.ndarray:
+def plot_adaptation(model: pm.Model, idata: xr.DataTree, *, axes: Any = None) -> np.ndarray:
     """How the papers' proposals tuned, with acceptance rates as means of the last 50 iterations."""
     posterior_of(model, idata)
     phases = _phases(idata, "sample_stats") if "sample_stats" in idata else []

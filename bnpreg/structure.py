@@ -1,0 +1,166 @@
+"""A model's terms and Dirichlet processes, found by their Ops, and what each identifies."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.pytensorf import resolve_shapes
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import ancestors
+
+from bnpreg.models.constants import evaluate, is_random
+from bnpreg.models.dirichlet import log_weights
+from bnpreg.models.families.outcomes import ContinuousRV, Latent
+from bnpreg.models.graph import made_by, parameters, source
+from bnpreg.models.terms.effects import AtomOf, Columns, Effects, population
+from bnpreg.models.terms.spline import Projection, Spline
+from bnpreg.models.terms.thin_plate import ThinPlate
+
+
+def traced(model: pm.Model, variable: Variable) -> Variable | None:
+    """The variable under the name that it has in the trace, if it is there."""
+    core = source(variable)
+    return next((v for v in (*model.free_RVs, *model.deterministics) if source(v) is core), None)
+
+
+def behind(model: pm.Model, *variables: Variable) -> list[Variable]:
+    """The free variables of which these are functions."""
+    used = set(ancestors(variables, blockers=model.free_RVs))
+    return [rv for rv in model.free_RVs if rv in used]
+
+
+def nodes_of(model: pm.Model, kind: Any, *within: Variable) -> list[Apply]:
+    """The nodes with this Op, in the order in which their blocks were written."""
+    used = ancestors(within or model.basic_RVs + model.potentials)
+    found = dict.fromkeys(v.owner for v in used if made_by(v, kind))
+    order = {rv: j for j, rv in enumerate(model.free_RVs)}
+    return sorted(found, key=lambda n: [-1, *map(order.get, behind(model, *n.inputs))][::-1])
+
+
+def labels_of(model: pm.Model, variable: Variable) -> list[Any]:
+    """The labels along each axis of a named variable. Without coords, they count from 0."""
+    dims = model.named_vars_to_dims.get(variable.name, [None] * variable.ndim)
+    return [
+        model.coords.get(dim) or range(int(evaluate(resolve_shapes([variable.shape[axis]])[0])))
+        for axis, dim in enumerate(dims)
+    ]
+
+
+def latent_of(rv: Variable) -> Latent | None:
+    """The parameters of one of our likelihoods."""
+    return Latent(*map(source, parameters(rv))) if made_by(rv, ContinuousRV) else None
+
+
+def noise_variance(z: Latent) -> Variable:
+    """The variance or covariance of the errors, where the log variance is zero."""
+    weights = pt.exp(log_weights(z.sticks))
+    gaps = z.locations - (weights * z.locations).sum()
+    return z.variance * (weights * (z.floor + z.variances + gaps**2)).sum()
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    """A block of group effects."""
+
+    name: str
+    node: Apply
+    effects: Variable = field(compare=False)  # by group and, with slopes, by column
+    levels: Sequence[Any] = field(compare=False)
+    columns: Sequence[str] = field(compare=False)  # "intercept", and then any slopes
+    response: int | None = field(compare=False)  # where each response has a block of its own
+
+    @property
+    def codes(self) -> Variable:
+        return self.node.inputs[0]
+
+    @property
+    def labels(self) -> Variable | None:
+        """Which atom each group takes, where the trace holds that."""
+        effects = source(self.effects)
+        return effects.owner.inputs[0] if made_by(effects, AtomOf) else None
+
+    def covariance(self) -> Variable:
+        """G's. An atom that no label takes is a draw from the prior, and is left out."""
+        G = population(self.effects)
+        assert G is not None
+        if self.labels is not None:
+            taken = pt.full_like(G.log_weights, -np.inf)[self.labels].set(
+                G.log_weights[self.labels]
+            )
+            G = G._replace(log_weights=taken - pt.logsumexp(taken))
+        return G.covariance()
+
+
+def group_terms(model: pm.Model, *within: Variable) -> list[GroupTerm]:
+    responses = {
+        node: j
+        for columns in nodes_of(model, Columns, *within)
+        for j, column in enumerate(columns.inputs)
+        for node in nodes_of(model, Effects, column)
+    }
+    terms = []
+    for node in nodes_of(model, Effects, *within):
+        if (effects := traced(model, node.inputs[1])) is not None:
+            name, (levels, *columns) = (
+                effects.name.removesuffix("_effect"),
+                labels_of(model, effects),
+            )
+            columns = columns[0] if columns else ["intercept"]
+            terms.append(GroupTerm(name, node, effects, levels, columns, responses.get(node)))
+    return terms
+
+
+class Curve(NamedTuple):
+    """A spline, of an index or of a covariate, or a thin-plate surface."""
+
+    name: str
+    node: Apply
+    included: Variable
+    size: Variable  # the prior scale of its bends
+    direction: Variable | None = None
+
+
+def curves(model: pm.Model, *within: Variable) -> list[Curve]:
+    found = []
+    for node in nodes_of(model, Spline | ThinPlate, *within):
+        if isinstance(node.op, ThinPlate):
+            *_, included, weights = node.inputs
+            parts = [included, parameters(weights)[-2]]
+        else:
+            u, _, included, weights, _ = node.inputs
+            parts = [included, parameters(weights)[1]]
+            parts += [source(u).owner.inputs[1]] if made_by(source(u), Projection) else []
+        found.append(Curve(weights.name.removesuffix("_coefficients"), node, *parts))
+    return found
+
+
+class Process(NamedTuple):
+    """A Dirichlet process: of an observed variable's noise, or of a term's effects."""
+
+    name: str
+    owner: Variable | GroupTerm
+    sticks: Variable
+    parameters: dict[str, Variable]  # those that are not fixed
+
+
+def _process(name: str, owner: Any, sticks: Variable, **given: Variable) -> Process:
+    given = {"concentration": pt.reciprocal(parameters(sticks)[0])} | given
+    return Process(
+        name, owner, source(sticks), {k: v.squeeze() for k, v in given.items() if is_random(v)}
+    )
+
+
+def processes(model: pm.Model, *within: Variable) -> Iterator[Process]:
+    for rv in within or model.observed_RVs:
+        if (z := latent_of(rv)) and is_random(z.sticks):
+            base = dict(zip(("shape", "rate"), parameters(z.variances), strict=True))
+            base |= {"spread": parameters(z.locations)[1]} if is_random(z.locations) else {}
+            yield _process(rv.name, rv, z.sticks, **base)
+    for term in group_terms(model, *within):
+        if term.labels is not None:
+            sd = parameters(source(term.effects).owner.inputs[1])[1]
+            between = pt.sqrt(term.covariance()[0, 0])
+            yield _process(term.name, term, parameters(term.labels)[0], sd=between, base_sd=sd)
