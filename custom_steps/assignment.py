@@ -58,7 +58,11 @@ class Plan:
     def complete(self, sweeps: int | None = None, **nuts: Any) -> CompoundStep:
         """Give each remaining variable the fastest step that is exact for it."""
         # A user's own intercept or slopes keep their step, and also move with our terms.
-        linear = [rv for rv in self.model.free_RVs if made_by(rv, pm.Normal) and not is_ours(rv)]
+        linear = [
+            rv
+            for rv in self.model.free_RVs
+            if made_by(rv, pm.Normal, pm.MvNormal) and not is_ours(rv)
+        ]
         # Whatever else moves a term's coefficients, its other variables need them integrated out.
         coefficients = [rv for rv in self.model.free_RVs if made_by(rv, Coefficients)]
         coefficients += [rv for rvs in spline_variables(self.model) for rv in rvs[1:]]

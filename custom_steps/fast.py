@@ -7,10 +7,10 @@ import numpy as np
 from pymc.stats.convergence import SamplerWarning, WarningType
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.engine.predictor import Conditional
 from bnpreg.custom_steps.engine.step import Stats, Step, optional_count
-from bnpreg.custom_steps.engine.thinning import Pace
+from bnpreg.custom_steps.engine.thinning import Thinning
 from bnpreg.custom_steps.engine.values import Values
+from bnpreg.custom_steps.registry import family_of
 from bnpreg.custom_steps.terms.mirror import mirrors
 
 LAST_WEIGHT = 0.01
@@ -19,20 +19,22 @@ LAST_WEIGHT = 0.01
 class Truncation:
     """Warns, at a chain's last draw, of a DP whose last atom holds real weight."""
 
-    def __init__(self, conditional: Conditional) -> None:
-        parts: list[Any] = [conditional.likelihood, *conditional.terms]
-        self._mixtures = [(p.name, p.mixture) for p in parts if getattr(p, "owns_mixture", False)]
-        self._weights, self._seen = [0.0] * len(self._mixtures), 0
+    def __init__(self, values: Values) -> None:
+        self._sticks, self._weights, self._seen = (
+            values.sticks,
+            dict.fromkeys(values.sticks, 0.0),
+            0,
+        )
 
     def check(self, draws: int) -> SamplerWarning | None:
         self._seen += 1
-        for j, (_, mixture) in enumerate(self._mixtures):
-            self._weights[j] += math.exp(-mixture.sticks.sum())
+        for name, sticks in self._sticks.items():
+            self._weights[name] += math.exp(-sticks.sum())
         if self._seen != draws:
             return None
         pressed = [
-            f"{name} ({weight / draws:.0%} of the weight is on the last of {len(mixture.counts)})"
-            for (name, mixture), weight in zip(self._mixtures, self._weights, strict=True)
+            f"{name} ({weight / draws:.0%} of the weight is on the last of {len(self._sticks[name]) + 1})"
+            for name, weight in self._weights.items()
             if weight / draws > LAST_WEIGHT
         ]
         message = (
@@ -59,28 +61,28 @@ class CollapsedGibbs(Step):
         super().__init__(vars, **kwargs)
 
     def build(self, values: Values) -> None:
-        self.conditional = Conditional(values, self._observed)
-        self.conditional.likelihood.summed = True
-        self.uses_blas = self.conditional.uses_blas
+        self.family = family_of(values, self._observed)
+        self.family.summed = True
+        self.uses_blas = self.family.uses_blas
         values.allowed = set(values.owned)
-        self.mirrors, self.truncation = mirrors(values), Truncation(self.conditional)
+        self.mirrors, self.truncation = mirrors(values), Truncation(values)
         # Updates whose cost is fixed would dominate the sweeps of a small model.
-        self._ration = int(np.clip(1.2e5 / self.conditional.cost(), 1, 6))
-        self.pace = Pace(self.conditional, self._lengths[0], self._sweeps)
+        self._ration = int(np.clip(1.2e5 / self.family.cost(), 1, 6))
+        self.thinning = Thinning(self.family, self._lengths[0], self._sweeps)
 
     def start(self) -> None:
-        self.conditional.start()
+        self.family.start()
 
     def update(self) -> dict[str, Any]:
-        conditional, sweeps = self.conditional, self.pace.sweeps
-        conditional.enter()
+        family, sweeps = self.family, self.thinning.sweeps
+        family.enter()
         for sweep in range(sweeps):
-            conditional.sweep(sweep == 0, (sweeps - 1 - sweep) % self._ration == 0)
+            family.sweep(sweep == 0, (sweeps - 1 - sweep) % self._ration == 0)
         if self.tune:
-            self.pace.record()
-        conditional.finish()
+            self.thinning.record()
+        family.finish()
         for mirror in self.mirrors:
-            mirror.update()
+            mirror()
         return {
             "sweeps": sweeps,
             "warning": None if self.tune else self.truncation.check(self._lengths[1]),

@@ -77,4 +77,4 @@ class MirrorMetropolis(Step):
         self.mirrors = mirrors(values)
 
     def update(self) -> dict[str, Any]:
-        return {"mirrored": sum(mirror.update() for mirror in self.mirrors)}
+        return {"mirrored": sum(mirror() for mirror in self.mirrors)}

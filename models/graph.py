@@ -1,7 +1,6 @@
 """Who uses each variable of a model, which decides what a step may integrate out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 import pymc as pm
@@ -9,7 +8,6 @@ from pymc.distributions.transforms import _default_transform
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import applys_between
-from pytensor.scalar import Add
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
@@ -76,15 +74,3 @@ class Graph:
         if rv not in self.free or (families and not made_by(rv, *families)):
             return False
         return type(self.model.rvs_to_transforms[rv]) is type(_default_transform(rv.owner.op, rv))
-
-    def summands(self, total: Variable) -> Iterable[tuple[Variable, bool]]:
-        """The terms of a sum that has one user, each with whether nothing else uses it."""
-        if len(self.users(total)) > 1:
-            yield total, False
-        elif made_by(total, ViewOp, SpecifyShape):
-            yield from self.summands(total.owner.inputs[0])
-        elif made_by(total, Add):
-            for term in total.owner.inputs:
-                yield from self.summands(term)
-        else:
-            yield total, True

@@ -10,7 +10,7 @@ from test_kernels_index import basis, some_spline
 
 from bnpreg.custom_steps.engine.values import fixed
 from bnpreg.custom_steps.kernels import arithmetic, families, group_curves, spline
-from bnpreg.custom_steps.kernels import surrogate as stand_in
+from bnpreg.custom_steps.kernels import surrogate as surrogate
 from bnpreg.custom_steps.kernels.effects import Groups
 from bnpreg.custom_steps.kernels.mixture import Curves
 from bnpreg.custom_steps.kernels.random import new_state
@@ -48,10 +48,10 @@ def rng():
 
 
 def fitted(rows, centre, mean, sd=0.3):
-    fit = stand_in.Fit(*np.zeros((13, ROWS)))
+    fit = surrogate.Fit(*np.zeros((13, ROWS)))
     fit.centre[:], fit.above[:], fit.below[:], fit.mean[:] = centre, sd, sd, mean
-    stand_in.refit(rows, fit, 0.0, True)
-    stand_in.offer(fit)
+    surrogate.refit(rows, fit, 0.0, True)
+    surrogate.offer(fit)
     return fit
 
 
@@ -74,13 +74,13 @@ def test_log_likelihoods_and_slopes(rng, rows, dense):
 
 
 @each_family
-def test_the_ratio_is_the_likelihoods_less_the_stand_ins(rng, rows, dense):
+def test_the_ratio_is_the_likelihoods_less_the_surrogates(rng, rows, dense):
     centre, old, new = rng.normal(size=(3, ROWS))
     fit = fitted(rows, centre, old)
     fit.residual[:] = fit.latent - new
     gain, normal = (dense(new) - dense(old)).sum(), stats.norm(fit.response, fit.precision**-0.5)
     expected = gain - (normal.logpdf(new) - normal.logpdf(old)).sum(), gain
-    assert stand_in.assess(rows, fit) == pytest.approx(expected)
+    assert surrogate.assess(rows, fit) == pytest.approx(expected)
     elsewhere = fitted(rows, centre, new)
     np.testing.assert_array_equal(elsewhere.response, fit.response)
 
@@ -88,12 +88,12 @@ def test_the_ratio_is_the_likelihoods_less_the_stand_ins(rng, rows, dense):
 def test_a_tied_move_always_passes_under_a_normal_likelihood(rng):
     (rows, _), (old, new) = FAMILIES["exact"], rng.normal(size=(2, ROWS))
     fit = fitted(rows, 0 * old, old)
-    stand_in.tie(new_state(rng), rows, fit, 0.7)
-    before = stand_in.log_tie(fit)
+    surrogate.tie(new_state(rng), rows, fit, 0.7)
+    before = surrogate.log_tie(fit)
     fit.residual[:] = fit.latent - new
-    gain = stand_in.assess(rows, fit)[1]
+    gain = surrogate.assess(rows, fit)[1]
     assert abs(gain) > 1
-    assert gain + stand_in.log_tie(fit) - before == pytest.approx(0, abs=1e-8)
+    assert gain + surrogate.log_tie(fit) - before == pytest.approx(0, abs=1e-8)
 
 
 @each_family

@@ -66,4 +66,5 @@ def recognise(
     )
     if owned:
         values.own(*(pair[0] for pair in (sticks, locations, variances) if pair))
+        values.sticks[source(sticks[0]).name.removesuffix("_sticks")] = mixture.sticks
     return mixture, owned

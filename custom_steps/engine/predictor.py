@@ -1,180 +1,138 @@
-"""One likelihood with the terms of its mean: the conditional that our steps update."""
+"""A sum of terms, moving against one working likelihood."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pymc as pm
 from pytensor.graph.basic import Variable
+from pytensor.scalar import Add, Mul, Neg, Sub, TrueDiv
 
-from bnpreg.custom_steps.engine.term import Likelihood, Move, Term, Working
+from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values
-from bnpreg.custom_steps.families.intervals import LatentIntervals
-from bnpreg.custom_steps.families.latent_normal import LatentNormal
-from bnpreg.custom_steps.families.pymc import WORKING
-from bnpreg.custom_steps.terms.dp_effects import DPEffects, NormalEffects
-from bnpreg.custom_steps.terms.dp_nested import nest
-from bnpreg.custom_steps.terms.linear import Intercept, Offset, Slopes, slopes_of
-from bnpreg.custom_steps.terms.spline import Link
-from bnpreg.custom_steps.terms.surface import Surface
+from bnpreg.custom_steps.engine.working import Multiplied, OneResponse, Working
 from bnpreg.models.constants import is_random
-from bnpreg.models.families.outcomes import CensoredRV, ContinuousRV, CountRV, OrdinalRV
 from bnpreg.models.graph import made_by, source
-from bnpreg.models.terms.coefficients import Coefficients
-from bnpreg.models.terms.effects import AtomOf, Columns, Effects
-from bnpreg.models.terms.spline import Spline
-from bnpreg.models.terms.thin_plate import ThinPlate
+from bnpreg.models.terms.effects import Columns
 
-LIKELIHOODS = WORKING | dict.fromkeys((CensoredRV, OrdinalRV, CountRV), LatentIntervals)
-LIKELIHOODS[ContinuousRV] = LatentNormal
-ORDER = (Surface, Link, NormalEffects, DPEffects, Intercept, Slopes, Offset)
+type Kinds = Sequence[type[TermUpdater]]
 
 
-def _kind(values: Values, term: Variable, alone: bool, responses: int) -> type[Term]:
-    if made_by(term, Spline):
-        return Link
-    on_data = term.owner and term.owner.inputs and not is_random(term.owner.inputs[0])
-    if made_by(term, ThinPlate) and on_data and made_by(term.owner.inputs[-1], Coefficients):
-        return Surface
-    if made_by(term, Effects) and on_data:
-        return DPEffects if made_by(source(term.owner.inputs[1]), AtomOf) else NormalEffects
-    scalar = source(term).ndim == 0 and responses == 1
-    if alone and scalar and source(term) in values.allowed and values.graph.plain(term, pm.Normal):
-        return Intercept
-    if (
-        alone
-        and responses == 1
-        and term.ndim == 1
-        and term not in values.graph.free
-        and slopes_of(values, term) is not None
-    ):
-        return Slopes
-    return Offset
+class Predictor:
+    """Each summand goes to the first of the `kinds` that matches it."""
 
-
-class Conditional:
-    def __init__(self, values: Values, rv: Variable) -> None:
-        self.values = values
-        kind: Any = next(cls for family, cls in LIKELIHOODS.items() if made_by(rv, family))
-        self.likelihood: Likelihood = kind(values, rv)
-        self.work = self.likelihood.work
-        view = partial(Working, 1, len(self.work.weight))
-        self._views: dict[int | None, Working] = defaultdict(view, {None: self.work})
-        self.terms = sorted(
-            self._terms(self.likelihood.mean, None), key=lambda t: ORDER.index(type(t))
-        )
-        self.likelihood.attach(self.terms)
-        for term in self.terms:
-            if isinstance(term, Link) and not term.direction:
-                term.own_direction(None)
-            if isinstance(term, Slopes):
-                term.partner = next((t for t in self.terms if t.level(0)), term.partner)
-        nest(self.terms)
-        self._active = [term for term in self.terms if term.moves]
-        self._moves = [
-            (term, self._in_view(term, move)) for term in self._active for move in term.moves
+    def __init__(self, values: Values, variable: Variable, work: Working, kinds: Kinds) -> None:
+        self._values, self.work, self._kinds = values, work, kinds
+        self._responses = [
+            OneResponse(work, j) for j in range(len(work.noise) if variable.ndim > 1 else 0)
         ]
-        self.uses_blas = any(part.uses_blas for part in (self.likelihood, *self.terms))
-        cost = self.cost()
-        for work in self._views.values():
-            work.cost = cost
-        self._mean, self._checked = np.zeros(self.work.residual.shape), False
+        terms = self._terms(variable, work, None)
+        self.terms = sorted(terms, key=lambda term: kinds.index(type(term)))
+        self._summands, self._total = list(self.terms), np.zeros(work.residual.shape)
+
+    def _terms(self, total: Variable, base: Working, multiplier: Any) -> Iterator[TermUpdater]:
+        values = self._values
+        alone = len(values.graph.users(total)) <= 1
+        if alone and made_by(source(total), Columns) and base is self.work:
+            for work, column in zip(self._responses, source(total).owner.inputs, strict=True):
+                yield from self._terms(column, work, multiplier)
+        elif alone and (parts := self._parts(source(total))):
+            for part, factor in parts:
+                both = (
+                    multiplier
+                    if factor is None
+                    else factor * (1 if multiplier is None else multiplier)
+                )
+                yield from self._terms(part, base, both)
+        else:
+            rows = np.ones(len(base.weight))
+            work = base if multiplier is None else Multiplied(base, multiplier * rows)
+            arguments = values, work, total, alone
+            yield next(
+                kind(*arguments)
+                for kind in self._kinds
+                if (kind.op is object or made_by(source(total), kind.op)) and kind.match(*arguments)
+            )
+
+    def _parts(self, total: Variable) -> list[tuple[Variable, Any]]:
+        """The parts of a sum, or of a product with data, each with its factor if it has one."""
+        inputs = total.owner.inputs if total.owner and is_random(total) else []
+        if made_by(total, Add):
+            return [(part, None) for part in inputs]
+        if inputs and made_by(total, Sub, Neg):
+            return [(part, None) for part in inputs[:-1]] + [(inputs[-1], -1.0)]
+        random = [part for part in inputs if is_random(part)]
+        if len(random) != 1 or not made_by(total, Mul, TrueDiv):
+            return []
+        data = [self._values.constant(part).astype(float) for part in inputs if part not in random]
+        divides = made_by(total, TrueDiv)
+        if (divides and random[0] is inputs[1]) or any(np.prod(d.shape[1:]) > 1 for d in data):
+            return []
+        factor = np.prod(np.broadcast_arrays(*map(np.ravel, data)), 0)
+        return [(random[0], 1 / factor if divides else factor)] if factor.any() else []
+
+    def connect(self, everyone: Sequence[TermUpdater]) -> None:
+        """Once all the family's predictors have their terms."""
+        for term in self._summands:
+            term.connect(everyone)
+        for kind in self._kinds:
+            self.terms += kind.combine(self._summands)
+        self._moves = [move for term in self.terms for move in term.moves]
+        self._prior_moves = [move for term in self.terms for move in term.prior_moves]
+        self.moving = bool(self._moves)
+        self._translation = self._values.move("translation", self._translate)
+        self._levels = [
+            [
+                t
+                for t in self._summands
+                if t.has_level and t.work in (self.work, *self._responses[j : j + 1])
+            ]
+            for j in range(len(self.work.noise))
+        ]
 
     def cost(self) -> float:
         """Of a sweep, in rough nanoseconds."""
-        return (self.likelihood.cost() + sum(term.cost() for term in self._active)) * len(
-            self.work.weight
-        )
+        return sum(term.cost() * len(term.work.weight) for term in self.terms)
 
-    def _terms(self, total: Variable, response: int | None) -> Iterator[Term]:
-        """The terms of one among several responses share a view of that response."""
-        responses = len(self.work.residual)
-        for variable, alone in self.values.graph.summands(total):
-            if alone and made_by(variable, Columns):
-                for column, part in enumerate(variable.owner.inputs):
-                    yield from self._terms(part, column)
-                continue
-            work = self._views[response]
-            kind: Any = _kind(self.values, variable, alone, responses)
-            if kind is Surface and response is not None:
-                kind = Offset
-            term = kind(self.values, work, variable, alone)
-            term.response = term.response if response is None else response
-            yield term
-
-    def _in_view(self, term: Term, action: Any) -> Any:
-        return (
-            action if term.work is self.work else partial(self._given_other_responses, term, action)
-        )
-
-    def _given_other_responses(self, term: Term, action: Any, *arguments: Any) -> None:
-        work, view, precision = self.work, term.work, self.work.noise[term.response]
-        before = precision @ work.residual / precision[term.response]
-        view.residual[0], view.weight[:] = before, work.weight * precision[term.response]
-        action(*arguments)
-        work.residual[term.response] += view.residual[0] - before
-
-    def enter(self) -> None:
-        """Rebuild all scratch from the variables."""
-        self._mean.fill(0)
-        self.work.thorough = True
-        for term in self.terms:
-            term.evaluate()
-            self._mean[term.response] += term.value  # raises if the numbers of rows differ
-        self.likelihood.enter(self._mean)
-        if not (self._checked or np.isfinite(self.work.residual.sum() + self.work.weight.sum())):
-            name = self.likelihood.rv.name
-            raise ValueError(f"The mean or the data of {name} is not finite at the start.")
-        self._checked = True
-        self.likelihood.update(True)
+    def evaluate(self, entering: bool = False) -> np.ndarray:
+        """The sum of the terms, as responses by rows."""
+        self._total.fill(0)
+        for term in self._summands:
+            term.enter() if entering else term.evaluate()
+            self._total[term.work.response] += term.work.spread(term.value)
+        return self._total
 
     def start(self) -> None:
-        summed, self.likelihood.summed = self.likelihood.summed, False
-        self.enter()
-        self.likelihood.start()
-        self.enter()
         for term in self.terms:
-            self._in_view(term, term.start)()
-        self.likelihood.summed = summed
+            term.work.within(term.start)
 
-    def run(self, term: Term, move: Move) -> None:
-        """Make a move of the caller's own on one of the terms."""
-        self.likelihood.run(term, self._in_view(term, move))
+    def sweep(self) -> None:
+        if self.work.surrogate:
+            self.work.surrogate.sweep(self.terms)
+        else:
+            for move in self._moves:
+                move()
+        for move in self._prior_moves if self.work.thorough else ():
+            move()
 
-    def sweep(self, first: bool, thorough: bool) -> None:
-        likelihood, self.work.thorough = self.likelihood, thorough
-        if not first:
-            likelihood.update(False)
-        likelihood.sweep(self._moves)
-        if thorough:
-            for term in self.terms:
-                term.tidy()
+    def level(self) -> TermUpdater | None:
+        """A term that has a constant, against which the family can trade its own."""
+        return next(iter(self._levels[0]), None)
 
-    def balance(self) -> None:
+    def _translate(self, reverse: bool) -> None:
         """Trade constants between terms. The likelihood sees only their sum."""
-        for response in range(len(self._mean)):
-            terms = [t for t in self.terms if t.response in (response, slice(None))]
-            first = None
-            for term in terms:
-                if (own := term.level(response)) is None:
-                    continue
-                if first is None:
-                    first = term
-                    continue
-                other = first.level(response)
-                assert other is not None
-                precision = own[0] + other[0]
-                amount = (
-                    own[1] - other[1] + self.values.rng.standard_normal() * precision**0.5
-                ) / precision
+        for response, terms in enumerate(self._levels):
+            for term in terms[1:]:
+                own, other = (t.linear_prior(response) for t in (term, terms[0]))
+                precision, noise = (
+                    own[0][0, 0] + other[0][0, 0],
+                    self._values.rng.standard_normal(1),
+                )
+                amount = (own[1][0] - other[1][0] + noise * precision**0.5) / precision
                 term.shift(response, amount)
-                first.shift(response, -amount)
-            if first is not None:
-                self.likelihood.balance(first)
+                terms[0].shift(response, -amount)
 
     def finish(self) -> None:
-        self.balance()
-        for term in self._active:
-            term.finish()
+        self._translation()
+        for term in self.terms:
+            for move in term.closing_moves:
+                move()

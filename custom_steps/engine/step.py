@@ -1,6 +1,5 @@
 """What every step of ours does around its own algorithm."""
 
-import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -31,32 +30,6 @@ def _blas() -> ThreadpoolController:
 def one_thread() -> AbstractContextManager:
     """Chains use the cores. One BLAS thread each also keeps draws the same however they run."""
     return _blas().limit(limits=1)
-
-
-class Tuned:
-    """A positive proposal scale that Robbins-Monro steers to a target acceptance while tuning."""
-
-    def __init__(self, values: Values, scale: float, target: float, largest: float = 3.0) -> None:
-        self._values, self._target, self._largest, self._count = values, target, largest, 0
-        self.scale = scale
-
-    def record(self, chance: float) -> None:
-        if self._values.tuning:
-            self._count += 1
-            gain = 3 / (self._count + 5) ** 0.7
-            self.scale = min(self.scale * math.exp(gain * (chance - self._target)), self._largest)
-
-
-class Passes:
-    """The share of proposals that pass, as tuning has lately seen it."""
-
-    def __init__(self, values: Values) -> None:
-        self._values, self._count, self.share = values, 0, 0.7
-
-    def record(self, chance: float) -> None:
-        if self._values.tuning:
-            self._count += 1
-            self.share += (chance - self.share) * 2.5 / (2 + self._count)
 
 
 class Step(BlockedStep):

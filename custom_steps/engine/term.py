@@ -1,44 +1,68 @@
-"""The working likelihood, and the two kinds of updater that meet in it."""
+"""What the engine asks of a term."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
+from bnpreg.custom_steps.engine.moves import Move
 from bnpreg.custom_steps.engine.values import Values
-
-# Updates part of a term and keeps the residual in step. Called with True, it runs its parts in
-# reverse, so that a coin between the two calls is a reversible move.
-type Move = Callable[[bool], None]
+from bnpreg.custom_steps.engine.working import Working
 
 
-class Working:
-    """Row i's residual is normal with precision weight[i] * noise. Arrays are responses by rows."""
+class TermUpdater:
+    """One summand of a predictor. `value` is its value at each row of `work`."""
 
-    def __init__(self, responses: int, rows: int) -> None:
-        self.latent, self.residual = np.zeros((2, responses, rows))
-        self.weight, self.noise = np.ones(rows), np.eye(responses)
-        self.normal = True  # Whether the outcome is, or a stand-in takes its place at times.
-        self.corrected = False  # Whether each move must be reversible, to pass a Metropolis test.
-        self.cost = 0.0  # of a sweep, in rough nanoseconds, before any tuning
-        self.thorough = True  # Whether this sweep includes the moves that small models can ration.
-
-
-class Term:
-    """One summand of the mean. `value` is its value at each row, for one response or for all."""
-
-    value: np.ndarray
-    response: Any = 0  # which rows of the working arrays it adds to
+    op: ClassVar[Any] = object  # that makes its graph
+    value: Any = 0.0
     uses_blas = False
+    suits_surrogate = True  # If not, a family that has an exact working likelihood uses that too.
 
-    def __init__(self, work: Working) -> None:
-        self.work = work
+    # Its linear part: coefficients with a normal prior, which other terms' may be drawn with.
+    has_level = False  # whether the first is a constant that is added to every row of `work`
+    moving_columns = False
+    only_linear = False  # whether they are all it has, so that it waits for such a joint draw
+    scaled_by: Variable | None = None  # a variance that scales the prior of its variable `scaled`
+    scaled: Variable
+
+    def __init__(self, values: Values, work: Working, variable: Any, alone: bool) -> None:
+        """`alone` says that nothing but the predictor reads the `variable`."""
+        self.values, self.work, self.variable, self.alone = values, work, variable, alone
         self.moves: list[Move] = []
+        self.prior_moves: list[Move] = []  # which the likelihood cannot see
+        self.closing_moves: list[Move] = []  # the same, once a draw; they may leave scratch stale
+
+    @classmethod
+    def match(cls, values: Values, work: Working, variable: Variable, alone: bool) -> bool:
+        """Whether it can read this output of its `op`. It must have no side effects."""
+        return True
+
+    @classmethod
+    def combine(cls, terms: list["TermUpdater"]) -> list["TermUpdater"]:
+        """Updaters with no value of their own, for moves that a predictor's terms share."""
+        return []
+
+    def connect(self, terms: Sequence["TermUpdater"]) -> None:
+        """Learn of the family's other terms, in all its predictors."""
+
+    def move(self, name: str, run: Callable, state: Any = None, **options: Any) -> Move:
+        """A move against this term's working likelihood."""
+        run = run if self.work is self.work.root else partial(self.work.within, run)
+        return self.values.move(name, run, state, **{"terms": [self]} | options)
+
+    def surrogate_moves(self, stepwise: bool) -> list[Move]:
+        """Its moves under a surrogate: with one correction for the sweep, or `stepwise`."""
+        return self.moves
 
     def cost(self) -> float:
         """Of its moves, in rough nanoseconds a row."""
-        return 3.0
+        return 0.0
+
+    def enter(self) -> None:
+        """Draw its scratch at the start of a draw."""
+        self.evaluate()
 
     def evaluate(self) -> None:
         """Compute `value` from the variables' arrays."""
@@ -46,82 +70,26 @@ class Term:
     def start(self) -> None:
         """Give a new chain a start of its own, and keep the residual in step."""
 
-    def mean_moves(self) -> list[Move]:
-        """The moves that change nothing but the mean, as a stand-in for the likelihood assumes."""
-        return self.moves
-
-    def move_carefully(self, stand_in: Any) -> None:
-        """Make the moves under a likelihood that its normal stand-in fits poorly."""
-        for move in self.moves:
-            stand_in.run(self, move)
-
-    def tidy(self) -> None:
-        """Update, after each sweep, what does not change `value`."""
-
-    def finish(self) -> None:
-        """The same, once a draw. It may leave the term's scratch stale."""
-
     def watch(self, rows: slice) -> list[np.ndarray]:
         """Sets of identified quantities whose autocorrelation shows how well the term mixes."""
         return []
 
-    def level(self, response: int) -> tuple[float, float] | None:
-        """The curvature and slope of the log prior as a constant is added, if the term has one."""
+    def row_data(self) -> np.ndarray | None:
+        """For a curve that can move on any rows alone: its data, with the rows last."""
         return None
 
-    def shift(self, response: int, amount: float) -> None:
-        """Add that constant."""
+    def columns(self) -> np.ndarray | None:
+        """Those of its linear part, by rows."""
+        return None
 
+    def linear_prior(self, response: int) -> tuple[np.ndarray, np.ndarray]:
+        """The curvature and slope of the log prior as the linear part's coefficients shift."""
+        raise NotImplementedError
 
-class Likelihood:
-    """Turns the outcome into the working likelihood, and updates the noise's own variables."""
+    def shift(self, response: int, amounts: np.ndarray) -> None:
+        """Add to the first few coefficients. The caller keeps the residual in step."""
+        raise NotImplementedError
 
-    mean: Variable
-    uses_blas = False
-    summed = False  # whether the terms may move with the latent responses summed out
-
-    def __init__(self, values: Values, rv: Variable) -> None:
-        self.values, self.rv = values, rv
-        self._observed = values.model.rvs_to_values[rv]
-        self.y = values.constant(self._observed)
-        self.new_data = self._entered = False
-        self.work = Working(1 if self.y.ndim == 1 else self.y.shape[1], len(self.y))
-
-    def cost(self) -> float:
-        """Of its part in a sweep, in rough nanoseconds a row."""
-        return 5.0
-
-    def attach(self, terms: list[Term]) -> None:
-        """Learn of the mean's terms, some of which may share variables with the noise."""
-
-    def enter(self, mean: np.ndarray) -> None:
-        """Read the outcome, and set the residual around this mean."""
-        y = self.values.constant(self._observed)
-        self.new_data = not (self._entered and y.shape == self.y.shape and (y == self.y).all())
-        if self.new_data:
-            self.y, self._entered = y.copy(), True
-        if self.y.T.size != mean.size:
-            raise ValueError(f"{self.rv.name} changed its number of rows; create the step again.")
-        self.work.latent[:] = self.y.T
-        np.subtract(self.work.latent, mean, out=self.work.residual)
-
-    def start(self) -> None:
-        """Give a new chain a start of its own."""
-
-    def update(self, first: bool) -> None:
-        """Draw the scratch, and the variables that the step owns. `first` follows `enter`."""
-
-    def run(self, term: Term, move: Move) -> None:
-        """Make a single move."""
-        move(False)
-
-    def sweep(self, moves: list[tuple[Term, Move]]) -> None:
-        for _, move in moves:
-            move(False)
-
-    def watch(self) -> list[np.ndarray]:
-        """As for a term."""
-        return []
-
-    def balance(self, term: Term) -> None:
-        """Trade the noise's own mean, if it has one, against the term's constant."""
+    def prior_rows(self) -> tuple[int, np.ndarray]:
+        """How many rows its prior adds to the variance `scaled_by`, and their scatter matrix."""
+        raise NotImplementedError

@@ -6,8 +6,9 @@ Only counts enter the choice, never a clock, so a seed still fixes the draws.
 """
 
 import numpy as np
+from arviz_stats.base import array_stats
 
-from bnpreg.custom_steps.engine.predictor import Conditional
+from bnpreg.custom_steps.engine.family import FamilyUpdater
 
 WATCHED_ROWS = 60
 FEW = 20  # quantities, among which the slowest is no accident
@@ -21,16 +22,13 @@ BUDGET = 3e8  # which further sweeps in a draw must not exceed
 
 def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
     """For each column, the sum of its autocorrelations until they first fall near zero."""
-    centred = draws - draws.mean(0)
-    spectrum = np.abs(np.fft.rfft(centred, 2 * len(draws), axis=0)) ** 2
-    covariance = np.fft.irfft(spectrum, axis=0)[: len(draws) // 2]
-    correlation = covariance[1:] / np.maximum(covariance[0], 1e-300)
-    return 1 + 2 * (correlation * np.cumprod(correlation > 0.1, axis=0)).sum(0)
+    correlation = np.nan_to_num(array_stats.autocorr(draws.T)[:, 1 : len(draws) // 2])
+    return 1 + 2 * (correlation * np.cumprod(correlation > 0.1, axis=1)).sum(1)
 
 
-class Pace:
-    def __init__(self, conditional: Conditional, tune: int, sweeps: int | None) -> None:
-        self._conditional, self._work = conditional, conditional.work
+class Thinning:
+    def __init__(self, family: FamilyUpdater, tune: int, sweeps: int | None) -> None:
+        self._family, self._work = family, family.work
         self._fewest = 4 if len(self._work.weight) <= SMALL else 2
         self.sweeps, self._wanted = sweeps or self._bounded(1), 1.0
         # The first window is burn-in. Each later one corrects the number of sweeps.
@@ -39,7 +37,7 @@ class Pace:
         self._draws, self._slow, self._history = 0, False, list[list[np.ndarray]]()
 
     def _bounded(self, sweeps: float) -> int:
-        cost = self._conditional.cost() + 25_000
+        cost = self._family.cost() + 25_000
         least = 1.6 * (OVERHEAD + ROW_OVERHEAD * len(self._work.weight)) / cost
         each = cost / len(self._work.noise) ** 1.25  # Many responses earn a longer wait.
         affordable = max(PATIENCE / each, min(ENOUGH * sweeps, BUDGET / each))
@@ -50,8 +48,8 @@ class Pace:
             return
         self._draws += 1
         self._history.append(
-            self._conditional.likelihood.watch()
-            + [values for term in self._conditional.terms for values in term.watch(self._rows)]
+            self._family.watch()
+            + [values for term in self._family.terms for values in term.watch(self._rows)]
         )
         if self._draws == self._ends[0]:
             self._history = []

@@ -14,8 +14,9 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.scalar import Cast
 from scipy.special import expit, logit
 
+from bnpreg.custom_steps.engine.moves import Move
 from bnpreg.custom_steps.kernels.random import new_state
-from bnpreg.custom_steps.kernels.slice import FREE, POWER, VALUE
+from bnpreg.custom_steps.kernels.slice import FREE, POWER, VALUE, log_prior
 from bnpreg.models.constants import INTERPRETED, is_random
 from bnpreg.models.graph import Graph, made_by, parameters, source
 
@@ -29,6 +30,7 @@ SCALE_PRIORS: dict[Any, Callable[..., tuple]] = {
     pm.LogNormal: lambda mu, sd: (mu / sd**2, 0, 0, 0.5 / sd**2, 0),
     pm.HalfNormal: lambda _, sd: (1, 0, 0, 0, 0.5 / sd**2),
 }
+SHARE_PRIORS = {pm.Beta: lambda a, b: (a, b)}  # of log(x) and log(1 - x), on the logit scale
 
 
 def _pack(covariance: np.ndarray) -> np.ndarray:
@@ -67,6 +69,9 @@ class Values:
         self.allowed = {model.values_to_rvs[value] for value in allowed}
         self.rng, self.state, self.tuning = rng, new_state(rng), True
         self.compiled = compiled
+        self.sticks: dict[str, np.ndarray] = {}  # of each DP that it owns
+        self.moves: list[Move] = []
+        self.scratch: list[np.ndarray] = []  # drawn on entry, and then moved like a variable
         self._arrays: dict[tuple, np.ndarray] = {}
         self._hypers: dict[Variable, np.ndarray] = {}
         self._readers: list[tuple[np.ndarray, Callable[[Point], Any]]] = []
@@ -128,7 +133,9 @@ class Values:
             )
         return self._arrays[variable, shape]
 
-    def hyper(self, variable: Variable, *users: Variable) -> np.ndarray:
+    def hyper(
+        self, variable: Variable, *users: Variable, priors: dict = SCALE_PRIORS
+    ) -> np.ndarray:
         """A positive variable as the kernels take it, one row for each element.
 
         It is owned, and marked free, if its prior is recognised and only `users` read it.
@@ -142,7 +149,7 @@ class Values:
 
             self._track(rv, allocate)
         hyper = self._hypers[rv]
-        family = next((family for family in SCALE_PRIORS if made_by(rv, family)), None)
+        family = next((family for family in priors if made_by(rv, family)), None)
         if (
             family
             and users
@@ -150,11 +157,15 @@ class Values:
             and not any(map(is_random, parameters(rv)))
         ):
             constants = [self.constant(value).astype(float) for value in parameters(rv)]
-            for j, coefficient in enumerate(SCALE_PRIORS[family](*constants)):
+            for j, coefficient in enumerate(priors[family](*constants)):
                 hyper[..., POWER + j] = coefficient
             hyper[..., FREE] = 1
             self.own(rv)
         return hyper
+
+    def matrix(self, variance: Variable) -> np.ndarray:
+        """A view of a variance or a covariance as a matrix."""
+        return self.array(variance) if source(variance).ndim else self.hyper(variance)[None, :1]
 
     def can_own(self, variable: Variable, *users: Variable, family: Any = object) -> bool:
         """Whether this step may change the variable, and nothing but `users` reads it."""
@@ -172,6 +183,21 @@ class Values:
         array = np.array(self.point[value.name])
         self._readers.append((array, itemgetter(value.name)))
         self.owned[self.model.values_to_rvs[value]] = value.name, array, np.array
+
+    def move(self, name: str, run: Callable, state: Any = None, **options: Any) -> Move:
+        self.moves.append(Move(name, run, state, **options))
+        return self.moves[-1]
+
+    def learn(self, state: Any, *seen: Any) -> None:
+        if self.tuning:
+            state.learn(*seen)
+
+    def accept(self, log_ratio: Any) -> Any:
+        """Metropolis's test, of one proposal or of each in an array. A NaN fails it."""
+        return log_ratio > -self.rng.exponential(size=np.shape(log_ratio) or None)
+
+    def snapshot(self) -> Callable[[], None]:
+        return snapshot(*[array for _, array, _ in self.owned.values()], *self.scratch)
 
     def load(self, point: Point) -> None:
         self.point = point
@@ -194,6 +220,13 @@ def snapshot(*arrays: np.ndarray) -> Callable[[], None]:
             array[...] = old
 
     return restore
+
+
+def multiply(hyper: np.ndarray, log_factor: float) -> float:
+    """Scale a hyperparameter, and return the change in its log prior."""
+    t, old = np.log(hyper[VALUE]), hyper[VALUE]
+    hyper[VALUE] *= np.exp(log_factor)
+    return log_prior(hyper, t + log_factor, hyper[VALUE]) - log_prior(hyper, t, old)
 
 
 def fixed(value: float) -> np.ndarray:

@@ -1,40 +1,39 @@
 """The updater of the noise's variance, or of several responses' covariance."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.engine.values import Values, fixed
-from bnpreg.custom_steps.kernels.mixture import Mixture
-from bnpreg.custom_steps.kernels.slice import FREE, VALUE, update_scale
+from bnpreg.custom_steps.engine.term import TermUpdater
+from bnpreg.custom_steps.engine.values import Values, multiply
+from bnpreg.custom_steps.kernels.slice import FREE, update_scale
 from bnpreg.models.distributions import InverseWishart
 from bnpreg.models.graph import parameters, source
 
 
 def draw_inverse_wishart(rng: np.random.Generator, nu: float, scale: np.ndarray) -> np.ndarray:
     d = len(scale)
-    bartlett = np.tril(rng.standard_normal((d, d)), -1) + np.diag(
-        rng.chisquare(nu - np.arange(d)) ** 0.5
-    )
+    diagonal = np.diag(rng.chisquare(nu - np.arange(d)) ** 0.5)
+    bartlett = np.tril(rng.standard_normal((d, d)), -1) + diagonal
     root = np.linalg.solve(bartlett, np.linalg.cholesky(scale).T)
     return root.T @ root
 
 
-def as_matrix(values: Values, variance: Variable) -> np.ndarray:
-    """A view of a variance or a covariance as a matrix."""
-    return values.array(variance) if source(variance).ndim else values.hyper(variance)[None, :1]
-
-
 class Covariance:
-    """Given B, Sigma is conjugate: each surface that shares it adds its coefficients as rows."""
+    """Given the terms it is conjugate: each whose prior it scales adds its coefficients as rows."""
 
     def __init__(
-        self, values: Values, variance: Variable, rv: Variable, surfaces: list[Any], free: bool
+        self,
+        values: Values,
+        variance: Variable,
+        rv: Variable,
+        terms: Sequence[TermUpdater],
+        free: bool,
     ) -> None:
-        self._values, self.matrix = values, as_matrix(values, variance)
-        self.surfaces = [s for s in surfaces if s.covariance is source(variance)]
-        users = [rv, *(surface.coefficients for surface in self.surfaces)] if free else []
+        self._values, self.matrix = values, values.matrix(variance)
+        self.terms = [term for term in terms if term.scaled_by is source(variance)]
+        users = [rv, *(term.scaled for term in self.terms)] if free else []
         self.hyper = None if source(variance).ndim else values.hyper(variance, *users)
         if self.hyper is not None:
             self.free = bool(self.hyper[FREE])
@@ -44,42 +43,29 @@ class Covariance:
                 self.nu, self.scale = (values.array(p) for p in parameters(variance))
                 values.own(variance)
 
-    def _prior_rows(self) -> tuple[int, Any]:
-        return sum(len(s.B) for s in self.surfaces), sum(s.scatter() for s in self.surfaces)
+    def _with_terms(self, rows: float, scatter: np.ndarray) -> tuple[float, np.ndarray]:
+        """And with a matrix's own prior."""
+        added = [term.prior_rows() for term in self.terms]
+        added += [(self.nu, self.scale)] if self.hyper is None else []
+        return rows + sum(more for more, _ in added), scatter + sum(more for _, more in added)
 
-    def update(self, rows: int, scatter: np.ndarray) -> None:
-        more, added = self._prior_rows()
-        rows, scatter = rows + more, scatter + added
+    def update(self, rows: float, scatter: np.ndarray) -> None:
+        rows, scatter = self._with_terms(rows, scatter)
         if self.hyper is None:
-            self.matrix[:] = draw_inverse_wishart(
-                self._values.rng, self.nu + rows, self.scale + scatter
-            )
+            self.matrix[:] = draw_inverse_wishart(self._values.rng, rows, scatter)
         else:
             update_scale(self._values.state, self.hyper, -rows / 2, 0.0, scatter[0, 0] / 2, 0.0)
 
-    def trade(self, mixture: Mixture) -> float:
-        """Multiply a covariance and divide the DP's variances by a factor that only priors see.
+    def stiffness(self) -> float:
+        """Roughly the prior precision of the log of a factor on the matrix."""
+        return self._with_terms(0, 0 * self.matrix)[0] * len(self.matrix) / 2
 
-        The proposal treats the floor as part of each atom, and Metropolis corrects for that.
-        """
-        (rows, scatter), factor = self._prior_rows(), fixed(1)
-        factor[FREE] = 1
-        shape, rate, floor = mixture.shape[VALUE], mixture.rate[VALUE], mixture.floor
-        old = mixture.variances
-        power = shape * len(old) - (self.nu + rows) * len(self.matrix) / 2
-        inverse = np.trace(np.linalg.solve(self.matrix, self.scale + scatter)) / 2
-        total = rate * (1 / (old + floor)).sum()
-        update_scale(self._values.state, factor, float(power), total, inverse, 0.0)
-        new = (old + floor) / factor[VALUE] - floor
-
-        def error(atoms: np.ndarray) -> float:
-            """The atoms' log prior, less the proposal's."""
-            return np.sum(
-                (shape + 1) * np.log1p(floor / atoms) - rate / atoms * floor / (atoms + floor)
-            )
-
-        if not (new.min() > 0 and error(new) - error(old) > -self._values.rng.exponential()):
-            return 1.0
-        self.matrix *= factor[VALUE]
-        old[:] = new
-        return factor[VALUE]
+    def multiply(self, log_factor: float) -> float:
+        """Scale it, and return the change in all but the likelihood, with the Jacobian."""
+        rows, scatter = self._with_terms(0, 0 * self.matrix)
+        misfit = np.trace(np.linalg.solve(self.matrix, scatter)) * np.expm1(-log_factor)
+        ratio = -(rows * len(self.matrix) * log_factor + misfit) / 2
+        if self.hyper is not None:
+            return ratio + multiply(self.hyper, log_factor)
+        self.matrix *= np.exp(log_factor)
+        return ratio

@@ -1,104 +1,84 @@
-"""The working likelihood of our own noise blocks: a response with normal or DP noise."""
+"""Our own noise blocks: a response with a mean, a log variance, and normal or DP noise."""
+
+from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.engine.clusters import recognise
-from bnpreg.custom_steps.engine.term import Likelihood, Term
-from bnpreg.custom_steps.engine.values import Values, snapshot
+from bnpreg.custom_steps.engine.family import FamilyUpdater
+from bnpreg.custom_steps.engine.surrogate import Surrogate
+from bnpreg.custom_steps.engine.working import LocationScale, Working
 from bnpreg.custom_steps.families.covariance import Covariance
+from bnpreg.custom_steps.families.dp_noise import NoiseMixture
 from bnpreg.custom_steps.kernels import noise
-from bnpreg.custom_steps.kernels.atom_moves import move_atoms, summarise, summary_error
+from bnpreg.custom_steps.kernels.families import Variances
 from bnpreg.custom_steps.kernels.jit import bind
-from bnpreg.custom_steps.kernels.mixture import allocate, rebreak
-from bnpreg.custom_steps.kernels.slice import VALUE
-from bnpreg.custom_steps.terms.dp_effects import normal_level
-from bnpreg.custom_steps.terms.spline import Link
-from bnpreg.custom_steps.terms.surface import Surface
-from bnpreg.custom_steps.terms.variance_function import VarianceFunction
 from bnpreg.models.bounds import Bounded
 from bnpreg.models.constants import is_random
-from bnpreg.models.families.outcomes import Latent
+from bnpreg.models.families.outcomes import ContinuousRV, Latent
 from bnpreg.models.graph import made_by, parameters, source
-from bnpreg.models.terms.variance_function import LogVariance
-
-SUMMARY_PERIOD = 6  # in updates of the mixture, so that a chain that needs more sweeps gets more
 
 
-def summary_moves(rows: int) -> int:
-    """Given the labels, the sticks and the concentration hardly move, so these must renew them.
+class LatentNormal(FamilyUpdater):
+    distributions: Any = (ContinuousRV,)
 
-    More rows allow shorter moves, until most of the clusters that they can tell apart are found.
-    """
-    return int(np.interp(rows, [0, 2_000, 100_000], [120, 400, 4_000]))
-
-
-class LatentNormal(Likelihood):
-    def __init__(self, values: Values, rv: Variable) -> None:
-        super().__init__(values, rv)
-        z = self.z = Latent(*parameters(rv))
-        work, self.mean = self.work, z.mean
-        d, n = work.residual.shape
-        self._items, self._several = np.ones((2, n)), self.y.ndim == 2
-        self.rows = noise.Rows(
-            work.residual[0],
-            work.weight,
-            np.ones(n),
-            np.zeros(n),
-            np.ones(n),
-            np.zeros(n, np.int64),
-            self._items[0],
+    def build(self) -> None:
+        values, work, (d, n) = self.values, self.work, self.work.residual.shape
+        z = self.z = Latent(*parameters(self.rv))
+        items, self._several = np.ones((2, n)), self.y.ndim == 2
+        scratch = np.ones(n), np.zeros(n), np.ones(n), np.zeros(n, np.int64)
+        self.rows = noise.Errors(work.residual[0], work.weight, *scratch, items[0])
+        self._standardise, self.uses_blas = bind(noise.standardise, self.rows), self._several
+        self.dp = (
+            NoiseMixture(values, self.rv, self.rows, items, d) if is_random(z.variances) else None
         )
-        self._standardise, self._updates = bind(noise.standardise, self.rows), 0
-        self.mixture, self.owns_mixture, self.name = None, False, source(z.variances).name
-        if is_random(z.variances):
-            locations = (z.locations, rv) if is_random(z.locations) else None
-            floor = float(values.constant(source(z.floor)))
-            self.mixture, self.owns_mixture = recognise(
-                values, (z.sticks, rv), locations, (z.variances, rv), floor, d
-            )
-            self._bind_mixture()
+        self._add_log_variance(source(z.log_variance))
+        skew = bool(self.dp and self.dp.skew)
+        self.covariance = Covariance(values, z.variance, self.rv, self.terms, not skew)
+        self._move_covariance = values.move("variance", self._update_covariance)
+        self._trade = values.move("variance against the atoms", self._trade_with_atoms)
+        self._translation = values.move("variance translation", self._trade_with_log_variance)
 
-    def _bind_mixture(self) -> None:
-        state, mixture, rows = self.values.state, self.mixture, self.rows
-        self._allocate = bind(allocate, state, mixture, self._items, None, rows.labels)
-        if not self.owns_mixture:
+    def _add_log_variance(self, total: Any) -> None:
+        self._limit, self.log_variance, self._log_variance = np.inf, None, np.zeros(len(self.y))
+        if not is_random(total):
+            self._log_variance[:] = self.values.constant(total)
             return
-        items, self._summary_moves = np.ones((3, 1)), summary_moves(len(rows.root))
-        self._move_atoms = bind(move_atoms, state, mixture, None, then=(items, 0))
-        self._summary_error = bind(summary_error, mixture, *self._items, then=(items,))
-        self._given_labels = bind(noise.update_mixture, state, mixture, rows, then=(True,))
-        self._rebreak = bind(rebreak, state, mixture, rows.labels[:0])
+        if made_by(total, Bounded) and self.values.graph.only(total, self.rv):
+            self._limit, total = float(total.owner.op.limit), total.owner.inputs[0]
+        work, rows = Working(1, len(self.y)), self.rows
+        self.log_variance = self.predictor("log_variance", total, work)
+        own = rows.location, rows.precision, float(len(self.work.noise)), self._limit
+        self._variances = Variances(np.zeros(len(self.y)), *own)
+        self._log_variance = Surrogate(self.values, work, self._variances, 0.0, 0.3).fit.mean
+        if not self._several:
+            own_rows = rows.location, rows.precision, self._log_variance, self._limit
+            work.location_scale = LocationScale(*own_rows, self.root, self._release, self._restore)
 
-    def attach(self, terms: list[Term]) -> None:
-        values, z = self.values, self.z
-        surfaces = [term for term in terms if isinstance(term, Surface)]
-        skew = self.mixture is not None and self.mixture.free_locations
-        self.covariance = Covariance(values, z.variance, self.rv, surfaces, not skew)
-        self.function, term = None, source(z.log_variance)
-        if made_by(term, Bounded) and made_by(term := term.owner.inputs[0], LogVariance):
-            self.function = VarianceFunction(
-                values, self, term, [t for t in terms if isinstance(t, Link)]
-            )
-            if self.function.link and self.function.alone and not self._several:
-                self.function.link.own_direction(self.function, term)
-        else:
-            self._log_variance = values.array(z.log_variance)
-        self.uses_blas = bool(self._several or self.function)
-
-    def cost(self) -> float:
-        return 5 + 20 * bool(self.mixture) + 80 * bool(self.function)
+    def own_cost(self) -> float:
+        varying = self.log_variance and self.log_variance.moving
+        return (
+            5
+            + 20 * bool(self.dp)
+            + (self.log_variance.work.surrogate.cost() + 20 if varying else 0)
+        )
 
     def root(self) -> float:
         """One over the noise's overall sd. With several responses `work.noise` holds the scale."""
         return 1.0 if self._several else self.covariance.matrix[0, 0] ** -0.5
 
-    def rescale(self, log_variance: np.ndarray, released: bool = False) -> None:
-        """Change the rows' variances. If `released`, the residual holds the whole error."""
+    def _set_roots(self) -> None:
+        self.rows.root[:] = self.root() * np.exp(
+            -0.5 * self._log_variance.clip(-self._limit, self._limit)
+        )
+
+    def _release(self) -> None:
+        self.rows.residual[:] += self.rows.location / self.rows.root
+
+    def _restore(self, evaluate: bool = True) -> None:
         rows = self.rows
-        if not released:
-            rows.residual[:] += rows.location / rows.root
-        rows.root[:] = self.root() * np.exp(-log_variance / 2)
+        if evaluate and self.log_variance:
+            self._log_variance[:] = self.log_variance.evaluate()[0]
+        self._set_roots()
         rows.residual[:] -= rows.location / rows.root
         rows.weight[:] = rows.precision * rows.root**2
 
@@ -110,100 +90,89 @@ class LatentNormal(Likelihood):
         else:
             self._standardise()
 
-    def enter(self, mean: np.ndarray) -> None:
-        super().enter(mean)
-        rows, work = self.rows, self.work
-        rows.root[:] = self.root() * np.exp(
-            -0.5 * (self.function.evaluate() if self.function else self._log_variance)
-        )
-        if self.mixture:
-            rows.location.fill(0)
-        else:
-            np.square(rows.root, out=rows.weight)
+    def refresh(self, mean: np.ndarray) -> None:
+        if self.log_variance:
+            self._log_variance[:] = self.log_variance.evaluate(True)[0]
+        self._set_roots()
+        self.rows.location.fill(0)
+        np.square(self.rows.root, out=self.rows.weight)
         if self._several:
-            work.noise[:] = np.linalg.inv(self.covariance.matrix)
+            self.work.noise[:] = np.linalg.inv(self.covariance.matrix)
 
-    def start(self) -> None:
+    def disperse(self) -> None:
         """A prior's mode may lie further from the errors' variance than a slice can step."""
         if self.covariance.free and not self._several:
             self.covariance.matrix[:] = np.mean(self.work.residual**2) or 1.0
 
     def update(self, first: bool) -> None:
-        if self.mixture:
-            self._update_mixture(first)
+        if self.dp:
+            self.standardise()
+            self.dp.update(first, self.work.thorough)
         if self.covariance.free:
-            self._update_covariance()
-        if self.function:
-            self.function.update()
+            self._move_covariance()
+            if self._several and self.dp and self.dp.owned:
+                self._trade()
+        if self.log_variance and self.log_variance.moving:
+            self.standardise()
+            np.multiply(
+                self.rows.standard, self.root() / self.rows.root, out=self._variances.errors
+            )
+            self.log_variance.work.surrogate.open(True)
+            self.log_variance.sweep()
+            self._release()
+            self._restore(evaluate=False)
 
-    def _update_mixture(self, first: bool) -> None:
-        self.standardise()
-        self._updates = 0 if first else self._updates + 1
-        if self.owns_mixture and self._updates % SUMMARY_PERIOD == 0:
-            self._move_on_summary()
-        self._allocate()
-        if not self.owns_mixture:
-            noise.adopt_labels(self.mixture, self.rows)
-            return
-        self._given_labels(self.work.thorough)
-        if self.work.thorough:
-            self._rebreak()
-
-    def _move_on_summary(self) -> None:
-        """Move the atoms on a histogram of the errors, and correct with the exact likelihood.
-
-        This is a surrogate transition (Liu 2001): any number of moves for two passes over the rows.
-        """
-        mixture = self.mixture
-        assert mixture is not None
-        restore = snapshot(
-            mixture.sticks, mixture.locations, mixture.variances, mixture.concentration
-        )
-        items = summarise(self.rows.standard, mixture.free_locations)
-        before = self._summary_error(items)
-        self._move_atoms(items, self._summary_moves)
-        gain = self._summary_error(items) - before
-        if not (before > -np.inf and gain > -self.values.rng.exponential()):
-            restore()
-
-    def _update_covariance(self) -> None:
-        rows, work, covariance = self.rows, self.work, self.covariance
-        root = self.root()
-        covariance.update(
-            len(work.weight), (work.residual * work.weight) @ work.residual.T / root**2
-        )
-        if not self._several:
+    def _update_covariance(self, reverse: bool) -> None:
+        rows, work, root = self.rows, self.work, self.root()
+        scatter = (work.residual * work.weight) @ work.residual.T / root**2
+        self.covariance.update(len(work.weight), scatter)
+        if self._several:
+            work.noise[:] = np.linalg.inv(self.covariance.matrix)
+        else:
             rows.root[:] *= self.root() / root
             rows.weight[:] *= (self.root() / root) ** 2
+
+    def _trade_with_atoms(self, reverse: bool) -> None:
+        """Multiply a covariance and divide the DP's variances by a factor that only priors see."""
+        assert self.dp is not None
+        restore = self.values.snapshot()
+        t = 2 * self.values.rng.standard_normal() / self.covariance.stiffness() ** 0.5
+        if not self.values.accept(self.covariance.multiply(t) + self.dp.multiply(-t)):
+            return restore()
+        self.rows.precision[:] *= np.exp(t)
+        self.rows.weight[:] *= np.exp(t)
+        self.work.noise[:] *= np.exp(-t)
+
+    def _trade_with_log_variance(self, reverse: bool) -> None:
+        """The same with a constant in the log variance, proposed from its own conditional prior."""
+        term = self.log_variance and self.log_variance.level()
+        scale = (
+            self.covariance
+            if self.covariance.free
+            else self.dp
+            if self.dp and self.dp.owned
+            else None
+        )
+        if not (term and scale):
             return
-        if self.mixture and self.owns_mixture:
-            factor = covariance.trade(self.mixture)
-            rows.precision[:] *= factor
-            rows.weight[:] *= factor
-        work.noise[:] = np.linalg.inv(covariance.matrix)
+        (curvature, slopes), restore = term.linear_prior(0), self.values.snapshot()
+        noise = self.values.rng.standard_normal(1) * curvature[0, 0] ** 0.5
+        amount = (slopes[0] + noise) / curvature[0, 0]
+        inside = np.abs([self._log_variance, self._log_variance + amount]).max() < self._limit
+        if self.values.accept(scale.multiply(-amount[0])) and inside:
+            term.shift(0, amount)
+        else:
+            restore()
 
     def watch(self) -> list[np.ndarray]:
-        """Given their labels, narrow atoms at a skewed density's edge pin the mean, and it them."""
-        if not (self.mixture and self.mixture.free_locations):
-            return []
-        precision = self.rows.precision
-        return [np.log([precision.mean(), self.mixture.rate[VALUE]])]
+        return self.dp.watch() if self.dp else []
 
-    def balance(self, term: Term) -> None:
-        """Shift the occupied locations against the term's constant, by Gibbs."""
-        mixture, rows, other = self.mixture, self.rows, term.level(0)
-        if not (mixture and other and self.owns_mixture and mixture.free_locations):
-            return
-        sd = 1 / rows.root
-        typical, own = (
-            sd.mean(),
-            normal_level(mixture.locations[mixture.counts > 0], mixture.spread),
-        )
-        change = sd - typical  # of the rows' means, which is zero unless their variances differ
-        precision = own[0] + typical**2 * other[0] + rows.weight @ change**2
-        slope = own[1] - typical * other[1] + (rows.weight * change) @ rows.residual
-        amount = (slope + self.values.rng.standard_normal() * precision**0.5) / precision
-        mixture.locations[mixture.counts > 0] += amount
-        rows.location[:] += amount
-        rows.residual[:] -= amount * change
-        term.shift(0, -amount * typical)
+    def settle_latents(self) -> None:
+        """Make the working likelihood the normal one of the rows' atoms."""
+
+    def finish(self) -> None:
+        super().finish()
+        if self.dp and self.dp.skew and self.dp.owned and (term := self.mean.level()):
+            self.settle_latents()
+            self.dp.translation(term)
+        self._translation()

@@ -62,6 +62,12 @@ def assign(target: Array, source: Array) -> None:
 
 
 @leaf
+def exchange(a: Array, b: Array) -> None:
+    for i in range(len(a)):
+        a[i], b[i] = b[i], a[i]
+
+
+@leaf
 def combine(rows: Array, weights: Array, out: Array) -> None:
     """out = weights @ rows."""
     last = len(rows) - 1

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import BLOCK, assign, combine, exp, log
+from bnpreg.custom_steps.kernels.arithmetic import BLOCK, add, assign, combine, exchange, exp, log
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.mixture import Mixture, log_heights, misfit
 from bnpreg.custom_steps.kernels.random import accept, exponential, normal, uniform
@@ -21,9 +21,28 @@ STRETCHES, SWAPS = 0.35, 0.2  # shares of the moves; the number of clusters wait
 
 
 @leaf
-def _density(mix: Mixture, location: float, variance: float, table: Any, out: Array) -> None:
+def plane_misfits(atom: Array, planes: Array, start: int, out: Array, scratch: Array) -> None:
+    """|A atom - z|^2 for the items from `start` on, whose `planes` hold A beside z."""
+    for a in range(len(atom)):
+        assign(scratch, planes[a, len(atom)][start:])
+        for c in range(a, len(atom)):
+            add(scratch, -atom[c], planes[a, c][start:])
+        for i in range(len(out)):
+            out[i] = (out[i] if a else 0.0) + scratch[i] ** 2
+
+
+@leaf
+def _density(
+    mix: Mixture, atom: Array, variance: float, table: Any, planes: Any, out: Array
+) -> None:
+    if planes is not None:
+        plane_misfits(atom, planes, 0, out, table.trial)
+        for i in range(len(out)):
+            out[i] = exp(-out[i] / 2)
+        return
     values, precisions, slope = table.items[0], table.items[1], 0.5 / (mix.floor + variance)
     height = mix.dimension / 2 * math.log(2 * slope) if mix.free_variances else 0.0
+    location = atom[0]
     for i in range(len(out)):
         out[i] = exp(height - slope * precisions[i] * misfit(location - values[i], table.curves, i))
 
@@ -53,6 +72,8 @@ class Table(NamedTuple):
 
     items: Array
     curves: Any
+    planes: Any  # in place of the items, for atoms that are vectors
+    locations: Array  # atoms by dimensions
     weights: Array
     densities: Array
     total: Array
@@ -61,14 +82,13 @@ class Table(NamedTuple):
     second: Array
     sticks: Array
     stretched: Array
+    pair: Array
 
 
 @leaf
-def _shift_pair(
-    atoms: Array, j: int, share: float, new: float, change: float
-) -> tuple[float, float]:
-    """Atoms j and j + 1 with a changed gap, and the weighted mean that they had."""
-    mean, gap = share * atoms[j] + (1 - share) * atoms[j + 1], atoms[j] - atoms[j + 1] + change
+def _shift_pair(a: float, b: float, share: float, new: float, change: float) -> tuple[float, float]:
+    """Two atoms with a changed gap, and the weighted mean that they had."""
+    mean, gap = share * a + (1 - share) * b, a - b + change
     return mean + (1 - new) * gap, mean - new * gap
 
 
@@ -78,11 +98,10 @@ def _swap(state: Array, mix: Mixture, table: Table, j: int, stick: float) -> Non
     sticks = mix.sticks
     if 0 < stick < sticks[j] + sticks[j + 1] and accept(state, stick - sticks[j]):
         sticks[j], sticks[j + 1] = stick, sticks[j] + sticks[j + 1] - stick
-        for values in (mix.locations, mix.variances, table.weights):
+        for values in (mix.variances, table.weights):
             values[j], values[j + 1] = values[j + 1], values[j]
-        a, b = table.densities[j], table.densities[j + 1]
-        for i in range(len(a)):
-            a[i], b[i] = b[i], a[i]
+        exchange(table.locations[j], table.locations[j + 1])
+        exchange(table.densities[j], table.densities[j + 1])
 
 
 @leaf
@@ -90,20 +109,23 @@ def _move_pair(
     state: Array, mix: Mixture, table: Table, j: int, broken: float, current: float
 ) -> float:
     """Keep two neighbours' total weight and weighted mean, and perturb their share and gap."""
-    sticks, weights, locations, variances = mix.sticks, table.weights, mix.locations, mix.variances
+    sticks, weights, locations, variances = (
+        mix.sticks,
+        table.weights,
+        table.locations,
+        mix.variances,
+    )
     weight, next_weight, scale = weights[j], weights[j + 1], exp(-3.0 * uniform(state))
     pair = weight + next_weight
     share, new = weight / pair, weight / (weight + next_weight * exp(6 * scale * normal(state)))
-    a, b, u, v, ratio = locations[j], locations[j + 1], variances[j], variances[j + 1], 0.0
-    if mix.free_locations:
-        a, b = _shift_pair(locations, j, share, new, scale * mix.spread[VALUE] * normal(state))
-        ratio += (locations[j] ** 2 + locations[j + 1] ** 2 - a**2 - b**2) / (
-            2 * mix.spread[VALUE] ** 2
-        )
+    a, b, u, v, ratio = table.pair[0], table.pair[1], variances[j], variances[j + 1], 0.0
+    for c in range(len(a)):
+        x, y = a[c], b[c] = locations[j, c], locations[j + 1, c]
+        if mix.free_locations:
+            a[c], b[c] = _shift_pair(x, y, share, new, scale * mix.spread[VALUE] * normal(state))
+            ratio += (x**2 + y**2 - a[c] ** 2 - b[c] ** 2) / (2 * mix.spread[VALUE] ** 2)
     if mix.free_variances:
-        u, v = _shift_pair(
-            variances, j, share, new, scale * (share * u + (1 - share) * v) * normal(state)
-        )
+        u, v = _shift_pair(u, v, share, new, scale * (share * u + (1 - share) * v) * normal(state))
         ratio -= (mix.shape[VALUE] + 1) * math.log(u / variances[j] * (v / variances[j + 1]))
         ratio -= mix.rate[VALUE] * (1 / u + 1 / v - 1 / variances[j] - 1 / variances[j + 1])
     both, stick = sticks[j] + sticks[j + 1], -math.log1p(-new * broken)
@@ -113,8 +135,8 @@ def _move_pair(
     ratio += stick - sticks[j] + math.log(new * (1 - new) / (share * (1 - share)))
     total, trial, first, second = table.total, table.trial, table.first, table.second
     old, next_old = table.densities[j], table.densities[j + 1]
-    _density(mix, a, u, table, first)
-    _density(mix, b, v, table, second)
+    _density(mix, a, u, table, table.planes, first)
+    _density(mix, b, v, table, table.planes, second)
     for i in range(len(total)):
         others = total[i] - weight * old[i] - next_weight * next_old[i]
         trial[i] = others + pair * (new * first[i] + (1 - new) * second[i])
@@ -127,7 +149,9 @@ def _move_pair(
         pair * new,
         pair * (1 - new),
     )
-    locations[j], locations[j + 1], variances[j], variances[j + 1] = a, b, u, v
+    variances[j], variances[j + 1] = u, v
+    assign(locations[j], a)
+    assign(locations[j + 1], b)
     for i in range(len(total)):
         old[i], next_old[i], total[i] = first[i], second[i], trial[i]
     return proposed
@@ -155,10 +179,10 @@ def _stretch(state: Array, mix: Mixture, table: Table, current: float) -> float:
 
 
 @leaf
-def _scan(state: Array, mix: Mixture, table: Table, moves: int) -> None:
+def scan(state: Array, mix: Mixture, table: Table, moves: int) -> None:
     sticks, weights = mix.sticks, table.weights
     for k in range(len(weights)):
-        _density(mix, mix.locations[k], mix.variances[k], table, table.densities[k])
+        _density(mix, table.locations[k], mix.variances[k], table, table.planes, table.densities[k])
     _weights(sticks, weights)
     combine(table.densities, weights, table.total)
     current = _log_likelihood(table.total, table.items[2])
@@ -177,23 +201,17 @@ def _scan(state: Array, mix: Mixture, table: Table, moves: int) -> None:
 
 
 @kernel
+def new_table(locations: Array, items: Array, curves: Any, planes: Any) -> Table:
+    size, pair = len(locations), np.empty((2, locations.shape[1]))
+    rows, atoms = np.empty((size + 4, items.shape[1])), np.empty((3, size))
+    scratch = rows[0], rows[1], rows[2], rows[3], atoms[1][1:], atoms[2], pair
+    return Table(items, curves, planes, locations, atoms[0], rows[4:], *scratch)
+
+
+@kernel
 def move_atoms(state: Array, mix: Mixture, curves: Any, items: Array, moves: int) -> None:
     """A reversible random scan. `items` has rows of values, precisions and multiplicities."""
-    size = len(mix.locations)
-    rows, atoms = np.empty((size + 4, items.shape[1])), np.empty((3, size))
-    table = Table(
-        items,
-        curves,
-        atoms[0],
-        rows[4:],
-        rows[0],
-        rows[1],
-        rows[2],
-        rows[3],
-        atoms[1][1:],
-        atoms[2],
-    )
-    _scan(state, mix, table, moves)
+    scan(state, mix, new_table(mix.locations.reshape((-1, 1)), items, curves, None), moves)
 
 
 @kernel

@@ -11,12 +11,13 @@ import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, combine, dot, exp
 from bnpreg.custom_steps.kernels.families import measure
+from bnpreg.custom_steps.kernels.hamiltonian import chance, leapfrog
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.random import accept, normal
-from bnpreg.custom_steps.kernels.spline import Spline, evaluate, grid, locate, pieces
+from bnpreg.custom_steps.kernels.spline import Curve, evaluate, grid, locate, pieces
 
 
-class Index(NamedTuple):
+class Axis(NamedTuple):
     omega: Array
     X: Array  # covariates by rows, centred
     A: Array
@@ -32,10 +33,11 @@ class Moving(NamedTuple):
 
 
 class Varying(NamedTuple):
-    """A log variance that is a polynomial in u / sqrt(u^2 + squash), and the rows' atoms."""
+    """A log variance with a polynomial in u / sqrt(u^2 + squash), and the rows' atoms."""
 
     powers: Array
     squash: float
+    others: Array  # its other terms
     limit: float  # of its size
     root: float
     location: Array
@@ -69,7 +71,7 @@ def _normalise(vector: Array) -> float:
 
 
 @kernel
-def _project(index: Index, spline: Spline, moving: Any, weights: Array) -> None:
+def _project(index: Axis, spline: Curve, moving: Any, weights: Array) -> None:
     """Set the spline's argument, and its knots if they move, for the weights A v."""
     combine(index.X, weights, spline.u)
     if moving is not None:
@@ -83,7 +85,7 @@ def _project(index: Index, spline: Spline, moving: Any, weights: Array) -> None:
 
 
 @kernel
-def place(index: Index, spline: Spline, moving: Any, omega: Array, slope: Array) -> None:
+def place(index: Axis, spline: Curve, moving: Any, omega: Array, slope: Array) -> None:
     """Set the spline's argument, knots and value for this omega."""
     v = _apply(index.inverse, omega)
     _normalise(v)
@@ -95,7 +97,7 @@ def place(index: Index, spline: Spline, moving: Any, omega: Array, slope: Array)
 
 @leaf
 def _log_likelihood(
-    spline: Spline, varying: Any, target: Array, weight: Array, slope: Array
+    spline: Curve, varying: Any, target: Array, weight: Array, slope: Array
 ) -> float:
     """The log likelihood of `target`. Turns `slope` into its derivative by each row's index."""
     total, u, value = 0.0, spline.u, spline.value
@@ -105,12 +107,13 @@ def _log_likelihood(
             total -= weight[i] * error**2 / 2
             slope[i] *= weight[i] * error
     else:
-        c = varying.powers
+        c, others = varying.powers, varying.others
         for i in range(len(u)):
             shrink = 1 / math.sqrt(u[i] ** 2 + varying.squash)
             z, h, dh = u[i] * shrink, 0.0, 0.0
             for j in range(len(c) - 1, -1, -1):
                 h, dh = h * z + c[j], dh * z + h
+            h += others[i]
             dh = dh if abs(h) < varying.limit else 0.0
             h = min(max(h, -varying.limit), varying.limit)
             root = varying.root * exp(-h / 2)
@@ -124,7 +127,7 @@ def _log_likelihood(
 
 
 @leaf
-def _exact_log_likelihood(spline: Spline, exact: Exact, target: Array, slope: Array) -> float:
+def _exact_log_likelihood(spline: Curve, exact: Exact, target: Array, slope: Array) -> float:
     latent, mean, slopes, value = exact.latent, exact.mean, exact.slopes, spline.value
     for i in range(len(mean)):
         mean[i] = latent[i] - target[i] + value[i]
@@ -134,11 +137,11 @@ def _exact_log_likelihood(spline: Spline, exact: Exact, target: Array, slope: Ar
     return total
 
 
-class Conditional(NamedTuple):
+class DirectionDensity(NamedTuple):
     """The log density of omega on the sphere."""
 
-    axis: Index
-    spline: Spline
+    axis: Axis
+    spline: Curve
     moving: Any
     varying: Any
     target: Array
@@ -151,27 +154,71 @@ class Conditional(NamedTuple):
         return fit + dot(self.axis.pull, x)
 
 
+class Geodesic(NamedTuple):
+    """The same density as a function of v, with its force along the sphere."""
+
+    density: DirectionDensity
+    exact: Any
+    v: Array
+    omega: Array
+    stiffness: Array  # the mean square of the first force
+    cells: Array  # the `grid` and the `pieces`, for knots that stay
+    bounded: Array
+    table: Array
+
+    def __call__(self, x: tuple[int, Array]) -> float:
+        return _visit(self, self.density.moving, self.exact, x[0], x[1])
+
+    def drift(self, x: tuple[Array, float]) -> None:
+        momentum, v = x[0], self.v
+        speed = math.sqrt(dot(momentum, momentum))
+        cos, sin = math.cos(speed * x[1]), math.sin(speed * x[1])
+        for j in range(len(v)):
+            v[j], momentum[j] = (
+                cos * v[j] + sin * momentum[j] / speed,
+                cos * momentum[j] - sin * speed * v[j],
+            )
+
+
 @kernel
-def _force(index: Index, omega: Array, length: float, slope: Array, out: Array) -> None:
-    """The gradient by v of the likelihood, the prior and the Jacobian |A v|^-p."""
-    gradient, along = _apply(index.X, slope), dot(index.pull, omega) + len(omega)
+def _visit(path: Geodesic, moving: Any, exact: Any, turn: int, force: Array) -> float:
+    """The likelihood, the prior and the Jacobian |A v|^-p."""
+    (index, spline, _, varying, target, weight, slope), omega = path.density, path.omega
+    cells, bounded, table = path.cells, path.bounded, path.table
+    assign(omega, _apply(index.A, path.v))
+    if turn:
+        _project(index, spline, moving, omega)
+        if moving is not None:
+            (cells, bounded), table = grid(spline.knots, len(slope)), pieces(spline)
+        locate(spline.u, cells, bounded, spline.piece)
+    evaluate(spline, table, slope)
+    if exact is None:
+        fit = _log_likelihood(spline, varying, target, weight, slope)
+    else:
+        fit = _exact_log_likelihood(spline, exact, target, slope)
+    length, gradient = _normalise(omega), _apply(index.X, slope)
+    prior = dot(index.pull, omega)
     for j in range(len(omega)):
-        gradient[j] += (index.pull[j] - along * omega[j]) / length
-    combine(index.A, gradient, out)
+        gradient[j] += (index.pull[j] - (prior + len(omega)) * omega[j]) / length
+    combine(index.A, gradient, force)
+    add(force, -dot(force, path.v), path.v)
+    if not turn:
+        path.stiffness[0] = dot(force, force) / (len(omega) - 1)
+    return fit + prior - len(omega) * math.log(length)
 
 
 @kernel
 def update_direction(
     state: Array,
-    index: Index,
-    spline: Spline,
+    index: Axis,
+    spline: Curve,
     moving: Any,
     residual: Array,
     weight: Array,
     exact: Any,
     varying: Any,
     step: float,
-    leaps: int,
+    steps: int,
 ) -> tuple[float, float]:
     """Geodesic Hamiltonian Monte Carlo (Byrne and Girolami 2013).
 
@@ -181,52 +228,23 @@ def update_direction(
     With `varying`, `residual` holds the whole error, atom's location included. The force leaves
     out the motion of percentile knots, which keeps the leapfrog reversible and volume-preserving.
     """
-    p, slope = len(index.omega), np.empty(len(residual))
     add(residual, 1.0, spline.value)
     saved = spline.u.copy(), spline.value.copy(), spline.knots.copy()
-    piece, v = spline.piece.copy(), _apply(index.inverse, index.omega)
-    omega, length = index.omega.copy(), 1 / _normalise(v)
-    momentum, force, start, energy = np.empty(p), np.empty(p), 0.0, 0.0
-    for j in range(p):
+    piece, v, momentum = spline.piece.copy(), _apply(index.inverse, index.omega), index.omega.copy()
+    _normalise(v)
+    for j in range(len(v)):
         momentum[j] = normal(state)
     add(momentum, -dot(momentum, v), v)
-    (cells, bounded), table, stiffness = grid(spline.knots, len(slope)), pieces(spline), 0.0
-    evaluate(spline, table, slope)
-    for leap in range(leaps + 1):
-        if leap:
-            speed = math.sqrt(dot(momentum, momentum))
-            cos, sin = math.cos(speed * step), math.sin(speed * step)
-            for j in range(p):
-                v[j], momentum[j] = (
-                    cos * v[j] + sin * momentum[j] / speed,
-                    cos * momentum[j] - sin * speed * v[j],
-                )
-            omega = _apply(index.A, v)
-            _project(index, spline, moving, omega)
-            length = _normalise(omega)
-            if moving is not None:
-                (cells, bounded), table = grid(spline.knots, len(slope)), pieces(spline)
-            locate(spline.u, cells, bounded, spline.piece)
-            evaluate(spline, table, slope)
-        if exact is None:
-            fit = _log_likelihood(spline, varying, residual, weight, slope)
-        else:
-            fit = _exact_log_likelihood(spline, exact, residual, slope)
-        energy = p * math.log(length) - fit - dot(index.pull, omega)
-        if leap == 0:
-            start = energy + dot(momentum, momentum) / 2
-        _force(index, omega, length, slope, force)
-        if leap == 0:
-            stiffness = (dot(force, force) - dot(force, v) ** 2) / (p - 1)
-        add(momentum, step if 0 < leap < leaps else step / 2, force)
-        add(momentum, -dot(momentum, v), v)
-    gain = start - energy - dot(momentum, momentum) / 2
+    slope, (cells, bounded) = np.empty(len(residual)), grid(spline.knots, len(residual))
+    density = DirectionDensity(index, spline, moving, varying, residual, weight, slope)
+    path = Geodesic(density, exact, v, v.copy(), np.empty(1), cells, bounded, pieces(spline))
+    gain = leapfrog(path, momentum, step, steps)
     if accept(state, gain):
-        assign(index.omega, omega)
+        assign(index.omega, path.omega)
     else:
         assign(spline.u, saved[0])
         assign(spline.value, saved[1])
         assign(spline.knots, saved[2])
         assign(spline.piece, piece)
     add(residual, -1.0, spline.value)
-    return math.exp(min(gain, 0.0)) if math.isfinite(gain) else 0.0, stiffness
+    return chance(gain), path.stiffness[0]

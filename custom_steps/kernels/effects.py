@@ -48,7 +48,7 @@ def draw_effects(state: Array, sd: Array, totals: Array, precisions: Array, out:
     draw_normals(state, sd[VALUE], totals, precisions, out)
 
 
-class Groups(NamedTuple):
+class Intercepts(NamedTuple):
     codes: Array
     residual: Array
     weight: Array
@@ -59,7 +59,7 @@ class Groups(NamedTuple):
 
 
 @leaf
-def gather(groups: Groups) -> None:
+def gather(groups: Intercepts) -> None:
     codes, residual, weight = groups.codes, groups.residual, groups.weight
     totals, weights = groups.items[0], groups.items[1]
     for j in range(len(totals)):
@@ -72,7 +72,7 @@ def gather(groups: Groups) -> None:
 
 
 @leaf
-def scatter(groups: Groups, atoms: Array, labels: Array) -> None:
+def scatter(groups: Intercepts, atoms: Array, labels: Array) -> None:
     """Give each group its atom as its effect, and keep the residual in step."""
     codes, residual, effects = groups.codes, groups.residual, groups.effects
     for j in range(len(effects)):

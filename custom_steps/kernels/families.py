@@ -111,6 +111,25 @@ class Rates(NamedTuple):
             logs[i], slopes[i] = y[i] * log_rate - rate, y[i] - rate
 
 
+class Variances(NamedTuple):
+    """A log variance h, within its limit: errors * exp(-h / 2) is Normal(location, 1 / precision)."""
+
+    errors: Array  # with several responses, their Mahalanobis lengths
+    location: Array
+    precision: Array
+    dimension: float
+    limit: float
+
+    def __call__(self, x: tuple[Array, Array, Array]) -> None:
+        (mean, logs, slopes), (errors, location, precision, dimension, limit) = x, self
+        for i in range(len(mean)):
+            h = min(max(mean[i], -limit), limit)
+            error = errors[i] * exp(min(-h / 2, 150.0))
+            pull = precision[i] * (error - location[i])
+            logs[i] = -(pull * (error - location[i]) + dimension * h) / 2
+            slopes[i] = (pull * error - dimension) / 2
+
+
 @leaf
 def measure(rows: Any, mean: Array, logs: Array, slopes: Array) -> float:
     """Fill in `logs` and `slopes` for any of these families, and return the log likelihood."""

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import add
-from bnpreg.custom_steps.kernels.effects import Groups
+from bnpreg.custom_steps.kernels.effects import Intercepts
 from bnpreg.custom_steps.kernels.families import measure
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
-from bnpreg.custom_steps.kernels.mixture import Curves, misfit
+from bnpreg.custom_steps.kernels.mixture import Profiles, misfit
 from bnpreg.custom_steps.kernels.random import accept, normal
 from bnpreg.custom_steps.kernels.slice import VALUE, update_scale
 from bnpreg.custom_steps.kernels.surrogate import Fit
@@ -23,7 +23,7 @@ WALKS = 3
 
 
 @kernel
-def fit_groups(rows: Any, fit: Fit, groups: Groups, curves: Curves, widest: float) -> None:
+def fit_groups(rows: Any, fit: Fit, groups: Intercepts, curves: Profiles, widest: float) -> None:
     """Interpolate values and slopes at nodes around where tuning saw each effect.
 
     A group that it saw only on its plain takes its nodes around the typical effect, or they would
@@ -70,7 +70,7 @@ def fit_groups(rows: Any, fit: Fit, groups: Groups, curves: Curves, widest: floa
 
 
 @kernel
-def group_logs(rows: Any, fit: Fit, groups: Groups, effects: Array) -> Array:
+def group_logs(rows: Any, fit: Fit, groups: Intercepts, effects: Array) -> Array:
     """Each group's exact log likelihood, if it had this effect."""
     codes, mean, trial, logs = groups.codes, fit.mean, fit.trial, fit.trial_error
     for i in range(len(codes)):
@@ -83,7 +83,7 @@ def group_logs(rows: Any, fit: Fit, groups: Groups, effects: Array) -> Array:
 
 
 @leaf
-def log_fit(items: Array, curves: Curves, atoms: Array, labels: Array, out: Array) -> None:
+def log_fit(items: Array, curves: Profiles, atoms: Array, labels: Array, out: Array) -> None:
     """The curves' log likelihood of each atom's groups."""
     for k in range(len(out)):
         out[k] = 0.0
@@ -93,7 +93,7 @@ def log_fit(items: Array, curves: Curves, atoms: Array, labels: Array, out: Arra
 
 @kernel
 def walk_atoms(
-    state: Array, sd: Array, items: Array, labels: Array, atoms: Array, curves: Curves
+    state: Array, sd: Array, items: Array, labels: Array, atoms: Array, curves: Profiles
 ) -> None:
     """Metropolis on each atom given the labels, between two updates of their sd."""
     sums = np.zeros((4, len(atoms)))

@@ -126,3 +126,13 @@ def log_density(self: Any, x: Any) -> Any:
 @overload(log_density, jit_options=_OPTIONS | _INLINED, strict=False)
 def _compiled_log_density(self: Any, x: Any) -> Any:
     return self.instance_class.__call__
+
+
+def drift(self: Any, x: Any) -> Any:
+    """`self.drift(x)`, in the same way."""
+    return self.drift(x)
+
+
+@overload(drift, jit_options=_OPTIONS | _INLINED, strict=False)
+def _compiled_drift(self: Any, x: Any) -> Any:
+    return self.instance_class.drift

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import assign, dot, exp
+from bnpreg.custom_steps.kernels.arithmetic import assign, dot, exchange, exp
 from bnpreg.custom_steps.kernels.collapsed import System, append, drop, reduce, score
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.plate import plate_columns
@@ -66,12 +66,6 @@ def _gains(system: System, column: int, crosses: Array) -> Array:
 def _weigh(logs: Array, t: int, prior: float, gain: float, log_odds: float) -> None:
     """Position t's log weights with the knot switched off, and on."""
     logs[2 * t], logs[2 * t + 1] = prior - max(log_odds, 0.0), prior + gain + min(log_odds, 0.0)
-
-
-@leaf
-def _exchange(a: Array, b: Array) -> None:
-    for i in range(len(a)):
-        a[i], b[i] = b[i], a[i]
 
 
 @kernel
@@ -160,9 +154,9 @@ def trade_knots(
                     among[t, s], crosses[s, column] = crosses[s, column], among[s, t]
                     among[s, t] = among[t, s]
             current[0, column] = crosses[t, column]
-            _exchange(current[0], crosses[t])
-            _exchange(knots.positions[k], pool[t])
-            _exchange(system.columns[column], spares[t])
+            exchange(current[0], crosses[t])
+            exchange(knots.positions[k], pool[t])
+            exchange(system.columns[column], spares[t])
             assign(claims[t], own)
         append(system, current, on == 1)
 
@@ -176,6 +170,6 @@ def swap_knots(state: Array, knots: Knots, B: Array, included: Array) -> None:
         ratio = log_knot_prior(knots, a, positions[b]) + log_knot_prior(knots, b, positions[a])
         ratio -= log_knot_prior(knots, a, positions[a]) + log_knot_prior(knots, b, positions[b])
         if accept(state, ratio):
-            _exchange(positions[a], positions[b])
-            _exchange(B[a], B[b])
+            exchange(positions[a], positions[b])
+            exchange(B[a], B[b])
             included[a], included[b] = included[b], included[a]

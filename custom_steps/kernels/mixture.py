@@ -32,7 +32,7 @@ class Mixture(NamedTuple):
     free_variances: bool
 
 
-class Curves(NamedTuple):
+class Profiles(NamedTuple):
     """For items that are not normal: minus twice each one's log density, in cubic pieces."""
 
     inverse: Array  # of the spacing of an item's nodes

@@ -12,7 +12,7 @@ from bnpreg.custom_steps.kernels.random import accept, gamma, normal, uniform
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample, update_scale
 
 
-class Rows(NamedTuple):
+class Errors(NamedTuple):
     """Row i's error, times `root`, is Normal(`location`, 1 / `precision`) under its atom."""
 
     residual: Array  # the error less location / root
@@ -25,14 +25,14 @@ class Rows(NamedTuple):
 
 
 @leaf
-def standardise(rows: Rows) -> None:
+def standardise(rows: Errors) -> None:
     residual, root, location, standard = rows.residual, rows.root, rows.location, rows.standard
     for i in range(len(root)):
         standard[i] = residual[i] * root[i] + location[i]
 
 
 @kernel
-def adopt_labels(mix: Mixture, rows: Rows) -> None:
+def adopt_labels(mix: Mixture, rows: Errors) -> None:
     """Give each row the precision and the location of its atom."""
     inverse, labels = np.empty(len(mix.variances)), rows.labels
     for k in range(len(inverse)):
@@ -113,7 +113,7 @@ def _update_variance(
 
 
 @kernel
-def update_atoms(state: Array, mix: Mixture, rows: Rows) -> None:
+def update_atoms(state: Array, mix: Mixture, rows: Errors) -> None:
     """The occupied atoms given their rows."""
     sums, labels, standard = np.zeros((3, len(mix.counts))), rows.labels, rows.standard
     if mix.free_locations:
@@ -131,7 +131,7 @@ def update_atoms(state: Array, mix: Mixture, rows: Rows) -> None:
 
 
 @kernel
-def update_mixture(state: Array, mix: Mixture, rows: Rows, thorough: bool) -> None:
+def update_mixture(state: Array, mix: Mixture, rows: Errors, thorough: bool) -> None:
     """The atoms and the rows' precisions, given labels. If `thorough`, `rebreak` must follow."""
     update_atoms(state, mix, rows)
     adopt_labels(mix, rows)

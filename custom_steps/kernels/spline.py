@@ -20,7 +20,7 @@ SLAB_MOVES = 3
 RIDGE = 1e-13  # of a knot's own square: the rounding error of its products with its neighbours
 
 
-class Spline(NamedTuple):
+class Curve(NamedTuple):
     knots: Array  # sorted
     included: Array
     coefficients: Array
@@ -75,7 +75,7 @@ def compress(u: float, bend: float) -> float:
 
 
 @leaf
-def curved(spline: Spline) -> tuple[float, float]:
+def curved(spline: Curve) -> tuple[float, float]:
     """The ends of the range of w beyond which the columns follow their tangents."""
     if len(spline.polynomial) == 2:
         return -math.inf, math.inf
@@ -84,7 +84,7 @@ def curved(spline: Spline) -> tuple[float, float]:
 
 
 @leaf
-def expand(spline: Spline, k: int) -> tuple[float, float, float, float]:
+def expand(spline: Curve, k: int) -> tuple[float, float, float, float]:
     """The power coefficients of (w - knot k)^degree."""
     knot, degree = compress(spline.knots[k], spline.bend), len(spline.polynomial) - 1
     if degree == 1:
@@ -95,7 +95,7 @@ def expand(spline: Spline, k: int) -> tuple[float, float, float, float]:
 
 
 @kernel
-def pieces(spline: Spline) -> Array:
+def pieces(spline: Curve) -> Array:
     """The power coefficients of the polynomial between each pair of knots."""
     count, degree = len(spline.knots), len(spline.polynomial) - 1
     table = np.zeros((count + 1, 4))
@@ -121,7 +121,7 @@ def _on_piece(table: Array, k: int, w: float, low: float, high: float) -> tuple[
 
 
 @leaf
-def evaluate(spline: Spline, table: Array, slope: Array) -> None:
+def evaluate(spline: Curve, table: Array, slope: Array) -> None:
     """Fill `spline.value`, and `slope` with the derivative, from `u`, `piece` and the `pieces`."""
     u, piece, value, bend = spline.u, spline.piece, spline.value, spline.bend
     (low, high), linear = curved(spline), spline.polynomial[1]
@@ -136,7 +136,7 @@ def evaluate(spline: Spline, table: Array, slope: Array) -> None:
 
 
 @kernel
-def refresh(spline: Spline, residual: Array) -> None:
+def refresh(spline: Curve, residual: Array) -> None:
     """Evaluate the spline again after its coefficients changed, and keep the residual in step."""
     add(residual, 1.0, spline.value)
     evaluate(spline, pieces(spline), np.empty(len(residual)))
@@ -144,7 +144,7 @@ def refresh(spline: Spline, residual: Array) -> None:
 
 
 @kernel
-def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array:
+def gram(spline: Curve, chosen: Array, residual: Array, weight: Array) -> Array:
     """X'WX for the polynomial and the `chosen` knots, which ascend, with X'Wy as the last row."""
     first = len(spline.polynomial)
     moments, u, piece = np.zeros((len(spline.knots) + 2, 16)), spline.u, spline.piece
@@ -237,7 +237,7 @@ def gram(spline: Spline, chosen: Array, residual: Array, weight: Array) -> Array
 
 @kernel
 def precision_of(
-    spline: Spline, prior: SplinePrior, chosen: Array, residual: Array, weight: Array
+    spline: Curve, prior: SplinePrior, chosen: Array, residual: Array, weight: Array
 ) -> Array:
     """The `gram` matrix, with the polynomial's prior added.
 
@@ -315,7 +315,7 @@ def factor(A: Array, on: Array, first: int, slab: float) -> tuple[float, Array]:
 @kernel
 def update_spline(
     state: Array,
-    spline: Spline,
+    spline: Curve,
     prior: SplinePrior,
     residual: Array,
     weight: Array,

@@ -3,18 +3,18 @@
 Where outcomes are all alike the likelihood is a wall, which no normal fits.
 """
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import add, assign, backward, dot, forward
+from bnpreg.custom_steps.kernels.arithmetic import add, assign, backward, forward
 from bnpreg.custom_steps.kernels.families import measure
+from bnpreg.custom_steps.kernels.hamiltonian import chance, leapfrog
 from bnpreg.custom_steps.kernels.jit import Array, kernel
-from bnpreg.custom_steps.kernels.random import normal
+from bnpreg.custom_steps.kernels.random import accept, normal
 from bnpreg.custom_steps.kernels.slice import VALUE
 from bnpreg.custom_steps.kernels.spline import (
-    Spline,
+    Curve,
     SplinePrior,
     compress,
     curved,
@@ -23,12 +23,13 @@ from bnpreg.custom_steps.kernels.spline import (
     factor,
     pieces,
     precision_of,
+    refresh,
 )
 from bnpreg.custom_steps.kernels.surrogate import Fit
 
 
 @kernel
-def transpose(spline: Spline, chosen: Array, values: Array, out: Array) -> None:
+def transpose(spline: Curve, chosen: Array, values: Array, out: Array) -> None:
     """out = X' values, for the polynomial and the `chosen` knots."""
     first, u, piece = len(spline.polynomial), spline.u, spline.piece
     moments = np.zeros((len(spline.knots) + 1, 4))
@@ -51,55 +52,65 @@ def transpose(spline: Spline, chosen: Array, values: Array, out: Array) -> None:
             out[first + a] += powers[j] * (moments[-1, j] - 2 * moments[chosen[a], j])
 
 
-@kernel
-def glide(
-    state: Array, spline: Spline, prior: SplinePrior, rows: Any, fit: Fit, step: float, leaps: int
-) -> float:
-    """Propose coefficients, with the working likelihood's precision as mass.
+class Included(NamedTuple):
+    """The polynomial's and the `chosen` knots' coefficients, with the mass L L'."""
 
-    Return Metropolis's log ratio, less the likelihood's part.
-    """
+    spline: Curve
+    prior: SplinePrior
+    rows: Any
+    fit: Fit
+    others: Array  # the predictor less the spline
+    chosen: Array
+    L: Array
+
+    def __call__(self, x: tuple[int, Array]) -> float:
+        (spline, prior, rows, fit, others, chosen, L), force = self, x[1]
+        first, mean, value = len(spline.polynomial), fit.trial, spline.value
+        for i in range(len(mean)):
+            mean[i] = others[i] + value[i]
+        total = measure(rows, mean, fit.trial_error, fit.slopes)
+        transpose(spline, chosen, fit.slopes, force)
+        for a in range(len(force)):
+            if a < first:
+                gap, sd = spline.polynomial[a] - prior.mean[a], prior.sd[a]
+            else:
+                gap, sd = spline.coefficients[chosen[a - first]], prior.slab[VALUE]
+            total -= (gap / sd) ** 2 / 2
+            force[a] -= gap / sd**2
+        forward(L, force)
+        return total
+
+    def drift(self, x: tuple[Array, float]) -> None:
+        spline, change = self.spline, x[0].copy()
+        backward(self.L, change)
+        add(spline.polynomial, x[1], change)
+        for a in range(len(self.chosen)):
+            spline.coefficients[self.chosen[a]] += x[1] * change[len(spline.polynomial) + a]
+        evaluate(spline, pieces(spline), self.fit.slopes)
+
+
+@kernel
+def update_coefficients(
+    state: Array, spline: Curve, prior: SplinePrior, rows: Any, fit: Fit, step: float, steps: int
+) -> float:
+    """With the working likelihood's precision as mass. Return the chance of acceptance."""
     first, count = len(spline.polynomial), 0
     chosen = np.empty(len(spline.knots), np.int64)
     for k in range(len(chosen)):
         chosen[count] = k
         count += spline.included[k] != 0
-    chosen, size, slab = chosen[:count], first + count, prior.slab[VALUE]
-    A = precision_of(spline, prior, chosen, fit.residual, fit.weight)
-    L = factor(A, np.ones(size, np.bool_), first, slab)[1]
-    momentum, force, others = np.empty(size), np.empty(size), fit.mean.copy()
-    for a in range(size):
+    A = precision_of(spline, prior, chosen[:count], fit.residual, fit.weight)
+    L = factor(A, np.ones(first + count, np.bool_), first, prior.slab[VALUE])[1]
+    momentum, others = np.empty(first + count), fit.mean.copy()
+    for a in range(len(momentum)):
         momentum[a] = normal(state)
     add(others, -1.0, spline.value)
-    add(fit.residual, 1.0, spline.value)
-    ratio, energy, mean, value = dot(momentum, momentum) / 2, 0.0, fit.trial, spline.value
-    start = 0.0
-    for leap in range(leaps + 1):
-        if leap:
-            assign(force, momentum)
-            backward(L, force)
-            add(spline.polynomial, step, force)
-            for a in range(count):
-                spline.coefficients[chosen[a]] += step * force[first + a]
-            evaluate(spline, pieces(spline), fit.slopes)
-        for i in range(len(mean)):
-            mean[i] = others[i] + value[i]
-        likelihood, energy = measure(rows, mean, fit.trial_error, fit.slopes), 0.0
-        transpose(spline, chosen, fit.slopes, force)
-        for a in range(size):
-            sd = prior.sd[a] if a < first else slab
-            gap = (
-                spline.polynomial[a] - prior.mean[a]
-                if a < first
-                else spline.coefficients[chosen[a - first]]
-            )
-            energy += (gap / sd) ** 2 / 2
-            force[a] -= gap / sd**2
-        if leap == 0:
-            ratio, start = ratio + energy, likelihood
-        forward(L, force)
-        add(momentum, step if 0 < leap < leaps else step / 2, force)
-        if not energy - ratio + start - likelihood < 1000:
-            return -math.inf
-    add(fit.residual, -1.0, spline.value)
-    return ratio - energy - dot(momentum, momentum) / 2
+    saved = spline.polynomial.copy(), spline.coefficients.copy(), spline.value.copy()
+    path = Included(spline, prior, rows, fit, others, chosen[:count], L)
+    gain = leapfrog(path, momentum, step, steps)
+    if not accept(state, gain):
+        assign(spline.polynomial, saved[0])
+        assign(spline.coefficients, saved[1])
+    assign(spline.value, saved[2])
+    refresh(spline, fit.residual)
+    return chance(gain)

@@ -13,6 +13,7 @@ import numpy as np
 
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, combine, dot
 from bnpreg.custom_steps.kernels.collapsed import System, factor, set_gram
+from bnpreg.custom_steps.kernels.hamiltonian import chance, leapfrog
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.knots import Knots
 from bnpreg.custom_steps.kernels.plate import plate_columns
@@ -28,7 +29,7 @@ from bnpreg.custom_steps.kernels.surface_gradient import (
 SPREAD = 0.7  # of a log mass around its suggestion
 
 
-class Target(NamedTuple):
+class Geometry(NamedTuple):
     system: System
     P: Array
     covariance: Array
@@ -45,7 +46,7 @@ class Masses(NamedTuple):
 
 
 @kernel
-def place(target: Target) -> float:
+def place(target: Geometry) -> float:
     """Follow the knots and `hypers` with a fresh factor, and return the log evidence."""
     system, knots, d = target.system, target.knots, len(target.covariance)
     shrinkages, stop = np.empty((3, d)), knots.first + len(knots.positions)
@@ -60,7 +61,7 @@ def place(target: Target) -> float:
 
 @leaf
 def _weigh(
-    state: Array, target: Target, masses: Masses, posterior: Moments, draw: bool
+    state: Array, target: Geometry, masses: Masses, posterior: Moments, draw: bool
 ) -> tuple[float, float]:
     """The masses' log density, and its own slope by each log length. The rest is the adjoint's."""
     knots, noise, (B, V, adjoint) = target.knots, target.system.noise, posterior
@@ -85,7 +86,7 @@ def _weigh(
 
 
 @kernel
-def force(state: Array, target: Target, masses: Masses, draw: bool, out: Array) -> float:
+def force(state: Array, target: Geometry, masses: Masses, draw: bool, out: Array) -> float:
     """Fill in the gradient by the knots and log `hypers`; return the log prior and the masses'."""
     system, knots, posterior = target.system, target.knots, moments(target.system)
     total, by_length = _weigh(state, target, masses, posterior, draw)
@@ -103,41 +104,54 @@ def force(state: Array, target: Target, masses: Masses, draw: bool, out: Array) 
     return total + prior_slopes(target.hypers, by_hyper)
 
 
+class KnotPath(NamedTuple):
+    """The knots and log `hypers` in units of their steps. Each force is kept for tuning."""
+
+    state: Array
+    target: Geometry
+    masses: Masses
+    forces: Array
+    steps: Array
+    evidence: Array
+
+    def __call__(self, x: tuple[int, Array]) -> float:
+        (state, target, masses, forces, steps, evidence), (turn, out) = self, x
+        if not math.isfinite(evidence[0]):
+            return -math.inf
+        pull, dim, size = forces[turn], len(masses.axes), len(steps)
+        logp = force(state, target, masses, turn == 0, pull)
+        for j in range(size):
+            steps[j] = masses.axes[j % dim] * math.exp(-masses.logs[j // dim] / 2)
+            out[j] = steps[j] * pull[j]
+        for j in range(len(masses.root)):
+            out[size + j] = dot(masses.root[j], pull[size:])
+        return logp + evidence[0]
+
+    def drift(self, x: tuple[Array, float]) -> None:
+        positions, hypers, momentum = self.target.knots.positions, self.target.hypers, x[0]
+        dim, change = positions.shape[1], np.empty(len(hypers))
+        for j in range(positions.size):
+            positions[j // dim, j % dim] += self.steps[j] * momentum[j]
+        combine(self.masses.root, momentum[positions.size :], change)
+        for j in range(len(hypers)):
+            hypers[j, VALUE] *= math.exp(change[j])
+        self.evidence[0] = place(self.target) if dot(change, change) < 400 else -math.inf
+
+
 @kernel
 def trajectory(
-    state: Array, target: Target, masses: Masses, evidence: float, forces: Array
+    state: Array, target: Geometry, masses: Masses, evidence: float, forces: Array
 ) -> tuple[float, bool, float]:
     """From a fresh factor with this log evidence, visit a point for each row of `forces`.
 
     Return the chance of acceptance, whether the end was accepted, and its log evidence. After a
     rejection the caller restores the knots and `hypers`.
     """
-    positions, hypers, root = target.knots.positions, target.hypers, masses.root
-    dim, size, last = positions.shape[1], positions.size, len(forces) - 1
-    momentum, steps, change = np.empty(size + len(root)), np.empty(size), np.empty(len(hypers))
+    size = target.knots.positions.size
+    momentum, reached = np.empty(size + len(masses.root)), np.empty(1)
     for j in range(len(momentum)):
         momentum[j] = normal(state)
-    start, gain = dot(momentum, momentum) / 2 - evidence, 0.0
-    for leap in range(last + 1):
-        pull, share = forces[leap], 1.0 if 0 < leap < last else 0.5
-        logp = force(state, target, masses, leap == 0, pull)
-        start -= logp if leap == 0 else 0.0
-        for j in range(size):
-            steps[j] = masses.axes[j % dim] * math.exp(-masses.logs[j // dim] / 2)
-            momentum[j] += share * steps[j] * pull[j]
-        for j in range(len(root)):
-            momentum[size + j] += share * dot(root[j], pull[size:])
-        gain = start + evidence + logp - dot(momentum, momentum) / 2
-        if leap == last or not gain > -1000:
-            break
-        for j in range(size):
-            positions[j // dim, j % dim] += steps[j] * momentum[j]
-        combine(root, momentum[size:], change)
-        for j in range(len(hypers)):
-            hypers[j, VALUE] *= math.exp(change[j])
-        evidence = place(target) if dot(change, change) < 400 else -math.inf
-        if not math.isfinite(evidence):
-            break
-    if not (math.isfinite(evidence) and gain > -1000):
-        return 0.0, False, evidence
-    return math.exp(min(gain, 0.0)), accept(state, gain), evidence
+    reached[0] = evidence
+    path = KnotPath(state, target, masses, forces, np.empty(size), reached)
+    gain = leapfrog(path, momentum, 1.0, len(forces) - 1)
+    return chance(gain), accept(state, gain), reached[0]

@@ -1,4 +1,4 @@
-"""A normal stand-in for each row's likelihood, and the error that Metropolis must correct."""
+"""A normal surrogate for each row's likelihood, and the error that Metropolis must correct."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from bnpreg.custom_steps.kernels.random import normal
 
 
 class Fit(NamedTuple):
-    """Row i's stand-in is Normal(response, 1 / precision). It never depends on the present mean."""
+    """Row i's surrogate is Normal(response, 1 / precision). It never depends on the present mean."""
 
     centre: Array  # where tuning has seen each row's mean, and its typical strays to either side
     above: Array
@@ -17,7 +17,7 @@ class Fit(NamedTuple):
     response: Array
     precision: Array
     mean: Array
-    error: Array  # the log likelihood less the stand-in's, at `mean`
+    error: Array  # the log likelihood less the surrogate's, at `mean`
     trial: Array  # the same two for a proposal
     trial_error: Array
     slopes: Array
@@ -63,7 +63,7 @@ def refit(rows: Any, fit: Fit, gain: float, anew: bool) -> None:
 
 @leaf
 def offer(fit: Fit) -> None:
-    """Make the stand-in the working likelihood."""
+    """Make the surrogate the working likelihood."""
     response, precision, mean = fit.response, fit.precision, fit.mean
     latent, residual, weight = fit.latent, fit.residual, fit.weight
     for i in range(len(mean)):
@@ -74,7 +74,7 @@ def offer(fit: Fit) -> None:
 def tie(state: Array, rows: Any, fit: Fit, tether: float) -> None:
     """Make the working response an auxiliary draw, uphill of the present mean.
 
-    Titsias and Papaspiliopoulos (2018), with the stand-in's precision for each row's curvature.
+    Titsias and Papaspiliopoulos (2018), with the surrogate's precision for each row's curvature.
     Where that is right, every move passes. The more precision `tether` adds, the shorter a move.
     """
     precision, mean, slopes = fit.precision, fit.mean, fit.slopes

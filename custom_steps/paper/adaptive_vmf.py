@@ -1,19 +1,19 @@
 """Karabatsos's adaptive random-walk Metropolis step on the sphere."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.engine.predictor import Conditional
 from bnpreg.custom_steps.engine.step import Stats, Step, compiled_logp, optional_count
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.kernels import direction
 from bnpreg.custom_steps.kernels.paper import walk_sphere
-from bnpreg.custom_steps.terms.spline import Link
+from bnpreg.custom_steps.registry import families
+from bnpreg.custom_steps.terms.spline import SplineUpdater
 from bnpreg.models.distributions import VonMisesFisher
-from bnpreg.models.families.links import likelihoods
 from bnpreg.models.graph import made_by
 
 TARGET = 0.234
@@ -44,10 +44,10 @@ class AdaptiveVonMisesFisher(Step):
     def build(self, values: Values) -> None:
         self.require(self.candidates(self.model), "a bnpreg.VonMisesFisher variable")
         self.links = [
-            (conditional, term)
-            for conditional in (Conditional(values, rv) for rv in likelihoods(self.model))
-            for term in conditional.terms
-            if isinstance(term, Link) and term.direction
+            (family, family.mover(term, "sphere", partial(self._walk_link, term)))
+            for family in families(values)
+            for term in family.mean.terms
+            if isinstance(term, SplineUpdater) and term.direction
         ]
         self.others = [rv for rv in self.model.free_RVs if rv in values.allowed - set(values.owned)]
         for rv in self.others:
@@ -57,38 +57,23 @@ class AdaptiveVonMisesFisher(Step):
         self.concentrations, self.draws = np.full(len(self.links) + len(self.others), 5.0), 0
 
     def start(self) -> None:
-        for conditional, _ in self.links:
-            conditional.start()
+        for family, _ in self.links:
+            family.start()
 
-    def _walk_link(self, conditional: Conditional, link: Link, concentration: float) -> float:
-        conditional.enter()
-        assert link.index is not None
-        proposals = self._proposals or int(
-            np.clip(WORK / link.index.X.size, 2 * len(link.index.omega), 200)
+    def _walk_link(self, link: Any, reverse: bool) -> None:
+        axis, varying, residual = link.index, link.direction.varying, link.work.residual[0]
+        proposals = self._proposals or int(np.clip(WORK / axis.X.size, 2 * len(axis.omega), 200))
+        shared = axis, link.spline, link.moving, varying and varying.release()
+        response = residual + link.value
+        target = direction.DirectionDensity(
+            *shared, response, link.work.weight, np.empty(len(response))
         )
-        chances = []
-
-        def move(backward: bool) -> None:
-            assert link.index is not None
-            varying, residual = link.varying and link.varying.release(), link.work.residual[0]
-            response = residual + link.value
-            target = direction.Conditional(
-                link.index,
-                link.spline,
-                link.moving,
-                varying,
-                response,
-                link.work.weight,
-                np.empty(len(response)),
-            )
-            chances.append(
-                walk_sphere(self.values.state, target, link.index.omega, concentration, proposals)
-            )
-            link.evaluate()
-            residual[:] = response - link.value
-
-        conditional.run(link, move)
-        return chances[0]
+        concentration = self.concentrations[len(self._chances)]
+        self._chances.append(
+            walk_sphere(self.values.state, target, axis.omega, concentration, proposals)
+        )
+        link.evaluate()
+        residual[:] = response - link.value
 
     def _walk_logp(self, rv: Variable, concentration: float) -> float:
         point, array = self.values.store(), self.values.array(rv)
@@ -109,9 +94,12 @@ class AdaptiveVonMisesFisher(Step):
         return float(np.mean(chances))
 
     def update(self) -> dict[str, Any]:
-        scales = iter(self.concentrations)
-        chances = [self._walk_link(*pair, next(scales)) for pair in self.links]
-        chances += [self._walk_logp(rv, next(scales)) for rv in self.others]
+        chances = self._chances = list[float]()
+        for family, move in self.links:
+            family.enter()
+            move()
+        for rv in self.others:
+            chances.append(self._walk_logp(rv, self.concentrations[len(chances)]))
         if self.tune:
             self.draws += 1
             self.concentrations *= np.exp(min(10 / self.draws, 3) * (TARGET - np.array(chances)))

@@ -1,5 +1,6 @@
 """Karabatsos's bivariate slice sampler for a spline's (indicator, coefficient) pairs."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,13 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 from scipy.special import logit
 
-from bnpreg.custom_steps.engine.predictor import Conditional
 from bnpreg.custom_steps.engine.step import Stats, Step, compiled_logp, optional_count
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.kernels import spline
 from bnpreg.custom_steps.kernels.paper import Pair, slice_pairs
 from bnpreg.custom_steps.kernels.slice import VALUE
-from bnpreg.custom_steps.terms.spline import Link
-from bnpreg.models.families.links import likelihoods
+from bnpreg.custom_steps.registry import families
+from bnpreg.custom_steps.terms.spline import SplineUpdater
 from bnpreg.models.graph import Graph, parameters, source
 from bnpreg.models.terms.spline import Spline
 
@@ -60,13 +60,12 @@ class BivariateSlice(Step):
         ]
         values.allowed = {rv for rvs in self.splines for rv in rvs}
         self.links = [
-            (conditional, term)
-            for conditional in (Conditional(values, rv) for rv in likelihoods(self.model))
-            for term in conditional.terms
-            if isinstance(term, Link) and term.prior and term.selects
+            (family, term, family.mover(term, "pairs", partial(self._slice_link, term)))
+            for family in families(values)
+            for term in family.mean.terms
+            if isinstance(term, SplineUpdater) and term.prior and term.selects
         ]
-        cheap = {id(link.spline.included) for _, link in self.links}
-        self.others = [rvs for rvs in self.splines if id(values.array(rvs[0])) not in cheap]
+        self.others = [rvs for rvs in self.splines if rvs[0] not in values.owned]
         self.widths = [
             values.array(parameters(rvs[1])[1], values.array(rvs[1]).shape) for rvs in self.others
         ]
@@ -76,45 +75,25 @@ class BivariateSlice(Step):
             self.logp = compiled_logp(values)
 
     def start(self) -> None:
-        for conditional, _ in self.links:
-            conditional.start()
+        for family, *_ in self.links:
+            family.start()
 
-    def _slice_link(self, conditional: Conditional, link: Link) -> float:
-        conditional.enter()
-        flips = []
-
-        def move(backward: bool) -> None:
-            curve, prior, work = link.spline, link.prior, link.work
-            assert prior is not None
-            first, count = len(curve.polynomial), len(curve.knots)
-            target = Pair(
-                gram=spline.gram(curve, np.arange(count), work.residual[0], work.weight),
-                on=np.concatenate([np.ones(first, np.int64), curve.included]),
-                values=np.concatenate([curve.polynomial, curve.coefficients]),
-                mean=np.concatenate([prior.mean, np.zeros(count)]),
-                sd=np.concatenate([prior.sd, np.full(count, prior.slab[VALUE])]),
-                log_odds=np.concatenate([np.zeros(first), np.minimum(logit(prior.inclusion), 50)]),
-            )
-            flips.append(
-                slice_pairs(
-                    self.values.state,
-                    target,
-                    target.on,
-                    target.values,
-                    3 * target.sd,
-                    first,
-                    self._scans or SCANS,
-                )
-            )
-            curve.polynomial[:], curve.coefficients[:] = (
-                target.values[:first],
-                target.values[first:],
-            )
-            curve.included[:] = target.on[first:]
-            spline.refresh(curve, work.residual[0])
-
-        conditional.run(link, move)
-        return flips[0]
+    def _slice_link(self, link: Any, reverse: bool) -> None:
+        curve, prior, work = link.spline, link.prior, link.work
+        first, count = len(curve.polynomial), len(curve.knots)
+        target = Pair(
+            gram=spline.gram(curve, np.arange(count), work.residual[0], work.weight),
+            on=np.concatenate([np.ones(first, np.int64), curve.included]),
+            values=np.concatenate([curve.polynomial, curve.coefficients]),
+            mean=np.concatenate([prior.mean, np.zeros(count)]),
+            sd=np.concatenate([prior.sd, np.full(count, prior.slab[VALUE])]),
+            log_odds=np.concatenate([np.zeros(first), np.minimum(logit(prior.inclusion), 50)]),
+        )
+        pairs = target.on, target.values, 3 * target.sd, first, self._scans or SCANS
+        self._flips.append(slice_pairs(self.values.state, target, *pairs))
+        curve.polynomial[:], curve.coefficients[:] = np.split(target.values, [first])
+        curve.included[:] = target.on[first:]
+        spline.refresh(curve, work.residual[0])
 
     def _slice_logp(self, rvs: list[Variable], sd: np.ndarray) -> float:
         point = self.values.store()
@@ -147,7 +126,10 @@ class BivariateSlice(Step):
         return flips
 
     def update(self) -> dict[str, Any]:
-        flips = [self._slice_link(*pair) for pair in self.links]
+        flips = self._flips = list[float]()
+        for family, _, move in self.links:
+            family.enter()
+            move()
         flips += [self._slice_logp(*pair) for pair in zip(self.others, self.widths, strict=True)]
         included = sum(self.values.owned[rvs[0]][1].sum() for rvs in self.splines)
         return {"knot_flips": np.mean(flips), "knots_included": included}

@@ -7,7 +7,6 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from bnpreg.custom_steps.engine.predictor import Conditional
 from bnpreg.custom_steps.engine.step import Stats, Step
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.families.latent_normal import LatentNormal
@@ -15,6 +14,7 @@ from bnpreg.custom_steps.fast import Truncation
 from bnpreg.custom_steps.kernels.mixture import rebreak
 from bnpreg.custom_steps.kernels.noise import update_atoms, update_base
 from bnpreg.custom_steps.kernels.paper import damien_walker
+from bnpreg.custom_steps.registry import family_of
 from bnpreg.models.families.outcomes import ContinuousRV, Latent
 from bnpreg.models.graph import made_by, parameters
 
@@ -58,24 +58,21 @@ class DamienWalkerSlice(Step):
             if values.allowed.intersection(rvs)
         }
         values.allowed = {rv for rvs in chosen.values() for rv in rvs}
-        self.noises = []
-        for conditional in (Conditional(values, rv) for rv in chosen):
-            noise = conditional.likelihood
-            if isinstance(noise, LatentNormal) and noise.owns_mixture:
-                self.noises.append((conditional, noise, Truncation(conditional)))
-                noise.owns_mixture = False  # so that entering only draws the rows' atoms
+        found = [family_of(values, rv) for rv in chosen]
+        self.noises = [f for f in found if isinstance(f, LatentNormal) and f.dp and f.dp.owned]
+        self.truncation = Truncation(values)
 
     def update(self) -> dict[str, Any]:
-        state, moved, clusters, warning = self.values.state, [], 0, None
-        for conditional, noise, truncation in self.noises:
-            conditional.enter()
-            mixture, rows = noise.mixture, noise.rows
-            assert mixture is not None
+        state, moved, clusters = self.values.state, [], 0
+        for family in self.noises:
+            assert family.dp is not None
+            family.dp.owned, mixture, rows = False, family.dp.mixture, family.rows
+            family.enter()  # which now only draws the rows' atoms
             for _ in range(SCANS):
                 moved.append(damien_walker(state, mixture, rows.standard, rows.labels))
                 update_atoms(state, mixture, rows)
                 update_base(state, mixture)
                 rebreak(state, mixture, rows.labels)
             clusters += int(np.count_nonzero(mixture.counts))
-            warning = (not self.tune and truncation.check(self._lengths[1])) or warning
+        warning = None if self.tune else self.truncation.check(self._lengths[1])
         return {"rows_moved": np.mean(moved), "variance_clusters": clusters, "warning": warning}

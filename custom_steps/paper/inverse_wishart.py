@@ -6,15 +6,15 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.engine.predictor import Conditional
+from bnpreg.custom_steps.engine.family import FamilyUpdater
 from bnpreg.custom_steps.engine.step import Stats, Step
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.families.covariance import Covariance, draw_inverse_wishart
 from bnpreg.custom_steps.families.latent_normal import LatentNormal
 from bnpreg.custom_steps.kernels import slice as hyper
 from bnpreg.custom_steps.kernels.collapsed import constant, solve
-from bnpreg.custom_steps.terms.surface import Surface
-from bnpreg.models.families.links import likelihoods
+from bnpreg.custom_steps.registry import families
+from bnpreg.custom_steps.terms.surface import CollapsedSurface
 from bnpreg.models.graph import made_by, parameters, source
 from bnpreg.models.terms.coefficients import Coefficients
 
@@ -42,21 +42,22 @@ class InverseWishartProposal(Step):
         return [rv for pair in pairs if pair[1] in model.free_RVs for rv in pair]
 
     def build(self, values: Values) -> None:
-        self.blocks = []
-        for conditional in (Conditional(values, rv) for rv in likelihoods(self.model)):
-            noise = conditional.likelihood
-            if isinstance(noise, LatentNormal) and noise.covariance.free:
-                shared = noise.covariance.surfaces
-                if len(shared) == 1 and shared[0].owned:
-                    self.blocks.append((conditional, noise.covariance, shared[0]))
-                    noise.covariance.free = False  # so that entering only draws the scratch
-        kept = {
-            rv for _, _, surface in self.blocks for rv in (surface.coefficients, surface.covariance)
-        }
+        self.blocks: list[tuple[FamilyUpdater, Covariance, Any]] = []
+        for family in families(values):
+            if isinstance(family, LatentNormal) and family.covariance.free:
+                shared = family.covariance.terms
+                if (
+                    len(shared) == 1
+                    and getattr(shared[0], "owned", 0)
+                    and shared[0].work is family.work
+                ):
+                    self.blocks.append((family, family.covariance, shared[0]))
+                    family.covariance.free = False  # so that entering only draws the scratch
+        kept = {rv for _, _, surface in self.blocks for rv in (surface.scaled, surface.scaled_by)}
         values.owned = {rv: entry for rv, entry in values.owned.items() if rv in kept}
 
     def _assess(
-        self, covariance: Covariance, surface: Surface, sigma: np.ndarray
+        self, covariance: Covariance, surface: CollapsedSurface, sigma: np.ndarray
     ) -> tuple[float, tuple[float, np.ndarray]]:
         """Move to `sigma`. Return its log posterior, and the nu and scale proposed from there."""
         system = surface.system
@@ -81,8 +82,8 @@ class InverseWishartProposal(Step):
 
     def update(self) -> dict[str, Any]:
         rng, accepted = self.values.rng, []
-        for conditional, covariance, surface in self.blocks:
-            conditional.enter()
+        for family, covariance, surface in self.blocks:
+            family.enter()
             surface.collapse()
             old = self._entered = covariance.matrix.copy()
             logp, forward = self._assess(covariance, surface, old)

@@ -10,13 +10,13 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
-from bnpreg.custom_steps.engine.predictor import Conditional
 from bnpreg.custom_steps.engine.step import Stats, Step, compiled_logp
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.kernels.collapsed import drop
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
 from bnpreg.custom_steps.paper.surface_densities import knot_density, set_knot, shrinkage_density
-from bnpreg.custom_steps.terms.surface import Surface
+from bnpreg.custom_steps.registry import family_of
+from bnpreg.custom_steps.terms.surface import CollapsedSurface
 from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.families.links import likelihoods
 from bnpreg.models.graph import Graph, made_by
@@ -145,12 +145,12 @@ class NewtonT(Step):
         if values.allowed:
             values.allowed |= {rv for rv in own if made_by(rv, Coefficients)}
         self.surfaces = [
-            (conditional, term)
-            for conditional in (
-                Conditional(values, rv) for rv in likelihoods(model) if above[rv] & values.allowed
+            (family, term, family.mover(term, "newton", partial(self._move_surface, term)))
+            for family in (
+                family_of(values, rv) for rv in likelihoods(model) if above[rv] & values.allowed
             )
-            for term in conditional.terms
-            if isinstance(term, Surface) and term.owned
+            for term in family.mean.terms
+            if isinstance(term, CollapsedSurface) and term.owned
         ]
         self.others = [
             model.rvs_to_values[rv] for rv in model.free_RVs if rv in given - set(values.owned)
@@ -161,8 +161,8 @@ class NewtonT(Step):
                 values.own_raw(value)
 
     def start(self) -> None:
-        for conditional, _ in self.surfaces:
-            conditional.start()
+        for family, *_ in self.surfaces:
+            family.start()
 
     def _move(self, density: Density, x: np.ndarray, record: list[bool]) -> np.ndarray:
         with np.errstate(all="ignore"):  # a proposal that overflows is rejected
@@ -170,7 +170,7 @@ class NewtonT(Step):
         record.append(accepted)
         return x
 
-    def _move_knots(self, surface: Surface) -> None:
+    def _move_knots(self, surface: CollapsedSurface) -> None:
         turns = [(knots, k) for knots in surface.free_sets for k in range(len(knots.positions))]
         for turn in self.values.rng.permutation(len(turns)):
             knots, k = turns[turn]
@@ -181,7 +181,7 @@ class NewtonT(Step):
             )
             set_knot(surface, knots, k, position)
 
-    def _move_shrinkages(self, surface: Surface) -> None:
+    def _move_shrinkages(self, surface: CollapsedSurface) -> None:
         for part in self.values.rng.permutation(3):
             if (hypers := surface.hypers[part])[0, FREE]:
                 density = partial(shrinkage_density, surface, part)
@@ -190,9 +190,9 @@ class NewtonT(Step):
                 )
         surface.factor()
 
-    def _move_surface(self, surface: Surface, backward: bool) -> None:
+    def _move_surface(self, surface: CollapsedSurface, reverse: bool) -> None:
         surface.collapse()
-        for stage in (self._move_shrinkages, self._move_knots)[:: -1 if backward else 1]:
+        for stage in (self._move_shrinkages, self._move_knots)[:: -1 if reverse else 1]:
             stage(surface)
         surface.draw()
 
@@ -218,10 +218,10 @@ class NewtonT(Step):
 
     def update(self) -> dict[str, Any]:
         self.knots, self.accepted = list[bool](), list[bool]()
-        for conditional, surface in self.surfaces:
-            conditional.enter()
-            conditional.run(surface, partial(self._move_surface, surface))
-            surface.finish()
+        for family, surface, move in self.surfaces:
+            family.enter()
+            move()
+            surface.swap_knots(False)
         if self.others:
             self._move_others()
         knots = np.mean(self.knots) if self.knots else np.nan

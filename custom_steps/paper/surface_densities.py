@@ -12,10 +12,10 @@ from bnpreg.custom_steps.kernels.knots import Knots, log_knot_prior
 from bnpreg.custom_steps.kernels.plate import plate_columns
 from bnpreg.custom_steps.kernels.products import APART, cross
 from bnpreg.custom_steps.kernels.surface_gradient import by_shrinkages, moments
-from bnpreg.custom_steps.terms.surface import Surface
+from bnpreg.custom_steps.terms.surface import CollapsedSurface
 
 
-def knot_density(surface: Surface, knots: Knots, k: int) -> Callable[[np.ndarray], tuple]:
+def knot_density(surface: CollapsedSurface, knots: Knots, k: int) -> Callable[[np.ndarray], tuple]:
     """For a knot whose column was dropped from the factor or, where P moves, for any knot."""
     if surface.moving_prior:
         return partial(_with_moving_prior, surface, knots, k)
@@ -23,7 +23,7 @@ def knot_density(surface: Surface, knots: Knots, k: int) -> Callable[[np.ndarray
     return lambda x: knot_derivatives(surface.system, knots, k, x, scratch)
 
 
-def _with_moving_prior(surface: Surface, knots: Knots, k: int, x: np.ndarray) -> tuple:
+def _with_moving_prior(surface: CollapsedSurface, knots: Knots, k: int, x: np.ndarray) -> tuple:
     """P = X'X has no one-column update, so this differences the whole marginal likelihood."""
 
     def logp(position: np.ndarray) -> float:
@@ -41,7 +41,7 @@ def _with_moving_prior(surface: Surface, knots: Knots, k: int, x: np.ndarray) ->
     )
 
 
-def set_knot(surface: Surface, knots: Knots, k: int, position: np.ndarray) -> float:
+def set_knot(surface: CollapsedSurface, knots: Knots, k: int, position: np.ndarray) -> float:
     """Put the knot here and complete the factor. Where P moves, return the log evidence."""
     system, knots.positions[k] = surface.system, position
     if surface.moving_prior:
@@ -54,7 +54,7 @@ def set_knot(surface: Surface, knots: Knots, k: int, position: np.ndarray) -> fl
     return 0.0
 
 
-def shrinkage_density(surface: Surface, part: int, t: np.ndarray) -> tuple:
+def shrinkage_density(surface: CollapsedSurface, part: int, t: np.ndarray) -> tuple:
     """In one component's log shrinkages t."""
     system, hypers, x = surface.system, surface.hypers[part], np.exp(t)
     hypers[:, hyper.VALUE] = x

@@ -1,20 +1,18 @@
-"""The updater of an index's direction, given its spline."""
+"""The moves of an index's direction, given its spline."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.engine.step import Tuned
-from bnpreg.custom_steps.engine.values import Values
-from bnpreg.custom_steps.kernels.direction import Exact, Index, update_direction
+from bnpreg.custom_steps.engine.moves import StepSize
+from bnpreg.custom_steps.kernels.direction import Exact, update_direction
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.models.graph import parameters
 from bnpreg.models.terms.pilot import pilot_direction, pilot_sd
-
-if TYPE_CHECKING:
-    from bnpreg.custom_steps.terms.spline import Link
 
 TRAJECTORY = 2.2  # in posterior sds: past a quarter of an oscillation, so draws are antithetic
 STRETCH = 5.0  # at most, of a trajectory: outcomes that are all alike leave soft directions
@@ -22,27 +20,49 @@ START_SDS, START_ANGLE = 4.0, 0.25  # a start's distance from the pilot fit: in 
 SEEN_ROWS = 500  # from which to tell whether the covariates repeat
 
 
+@dataclass
+class Trajectory:
+    step: StepSize
+    length: float  # in posterior sds
+    stiffness: float  # the posterior's precision
+    steps: float = 3.0
+
+    def learn(self, chance: float, stiffness: float) -> None:
+        self.step.learn(chance)
+        # `fmin` passes over the NaN of a force that could not be computed.
+        self.stiffness += 0.02 * (
+            float(np.fmin(stiffness + 1, 5 * self.stiffness)) - self.stiffness
+        )
+        self.steps = min(max(self.length / (self.step.scale * self.stiffness**0.5), 1), 12)
+
+
 class Direction:
     """Hamiltonian Monte Carlo on the sphere. `varying` is a variance function of the index."""
 
-    def __init__(
-        self, values: Values, link: "Link", index: Index, omega: Variable, varying: Any
-    ) -> None:
-        self._values, self._link, self._index, self.varying = values, link, index, varying
-        self._mu, self._kappa = (values.array(p) for p in parameters(omega))
-        p, rows = index.X.shape
-        self.turns, self._side = p > 1, index.omega.copy()
-        self._step = Tuned(values, 0.5 / np.sqrt(rows + p), 0.72, largest=1.0)
-        # Among few rows omega's conditional is far from normal, and leaps are cheap.
-        self._trajectory = TRAJECTORY + 1 / (1 + rows / 1000)
-        self._leaps, self._stiffness = 3.0, float(rows + p)
-        self._kernels: dict[Any, Callable] = {}
-        seen = index.X[:, :: 1 + rows // SEEN_ROWS]
+    def __init__(self, link: Any, omega: Variable, varying: Any) -> None:
+        self._values, self._link, self._index, self.varying = link.values, link, link.index, varying
+        self._mu, self._kappa = (link.values.array(p) for p in parameters(omega))
+        (p, rows), self._side = link.index.X.shape, link.index.omega.copy()
+        # Among few rows omega's conditional is far from normal, and leapfrog steps are cheap.
+        length = TRAJECTORY + 1 / (1 + rows / 1000)
+        self._state = Trajectory(StepSize(0.5 / np.sqrt(rows + p), 0.72, 1.0), length, rows + p)
+        self._kernels: dict[bool, Callable] = {}
+        seen = link.index.X[:, :: 1 + rows // SEEN_ROWS]
         repeated = np.unique(seen, axis=1).shape[1] <= seen.shape[1] / 4
-        self.jumps = bool(repeated and self.turns and link.prior and not varying)
+        jumps = (
+            [link.move("jump", self._jump)]
+            if p > 1 and repeated and link.prior and not varying
+            else []
+        )
+        self.moves, self.exact_moves = (
+            [link.move("direction", partial(self._move, exact), self._state, exact=exact), *jumps]
+            * (p > 1)
+            for exact in (False, True)
+        )
 
     def cost(self) -> float:
-        return (self.turns * (1 + self._leaps) + 6 * self.jumps) * (6 + len(self._side) / 3)
+        passes = bool(self.moves) * (1 + self._state.steps) + 6 * len(self.moves[1:])
+        return passes * (6 + len(self._side) / 3)
 
     def read_prior(self) -> None:
         np.multiply(self._mu, self._kappa / (self._mu @ self._mu) ** 0.5, out=self._index.pull)
@@ -59,35 +79,28 @@ class Direction:
             omega = index.A @ (v + sd * rng.standard_normal(len(v)))
             index.omega[:] = rng.choice([-1, 1]) * omega / np.linalg.norm(omega)
 
-    def _bind(self, stand_in: Any) -> Callable:
-        link, fit = self._link, stand_in and stand_in.fit
-        exact = stand_in and Exact(
-            stand_in.rows, fit.latent, fit.trial, fit.trial_error, fit.slopes
-        )
+    def _bind(self, surrogate: Any, varying: Any) -> Callable:
+        link, fit = self._link, surrogate and surrogate.fit
+        exact = fit and Exact(surrogate.rows, fit.latent, fit.trial, fit.trial_error, fit.slopes)
         rows = link.work.residual[0], link.work.weight, exact
         arguments = self._values.state, self._index, link.spline, link.moving, *rows
-        varying = self.varying and self.varying.arguments()
         return bind(update_direction, *arguments, then=(varying, 0.1, 1))
 
-    def move(self, backward: bool, stand_in: Any = None) -> None:
-        """Under the working likelihood, or under the exact one behind `stand_in`."""
-        if stand_in not in self._kernels:
-            self._kernels[stand_in] = self._bind(stand_in)
+    def _move(self, exact: bool, reverse: bool) -> None:
+        """Under the working likelihood, or under the `exact` one behind a surrogate."""
+        surrogate, state = self._link.work.surrogate if exact else None, self._state
         random, varying = self._values.rng.random, self.varying and self.varying.release()
-        jitter, leaps = random(), self._leaps * (STRETCH ** random() ** 2 if stand_in else 1)
-        step = self._step.scale * (1.2 - 0.5 * jitter)
-        chance, stiffness = self._kernels[stand_in](varying, step, int(leaps + jitter))
-        if self._values.tuning:
-            self._step.record(chance)
-            # `fmin` passes over the NaN of a force that could not be computed.
-            seen = float(np.fmin(stiffness + 1, 5 * self._stiffness))
-            self._stiffness += 0.02 * (seen - self._stiffness)
-            leaps = self._trajectory / (self._step.scale * self._stiffness**0.5)
-            self._leaps = min(max(leaps, 1), 12)
+        if exact not in self._kernels:
+            self._kernels[exact] = self._bind(surrogate, varying)
+        jitter, steps = random(), state.steps * (STRETCH ** random() ** 2 if exact else 1)
+        step = state.step.scale * (1.2 - 0.5 * jitter)
+        self._values.learn(state, *self._kernels[exact](varying, step, int(steps + jitter)))
         if self.varying:
             self.varying.restore()
+        if surrogate:
+            surrogate.adopt()
 
-    def jump(self, backward: bool) -> None:
+    def _jump(self, reverse: bool) -> None:
         """A random walk with the link's coefficients integrated out.
 
         A link can pass through a few distinct index values in any order, so each order is a mode.
@@ -102,7 +115,7 @@ class Direction:
         step = 0.1 ** rng.random() * rng.standard_normal(len(v)) / len(v) ** 0.5
         omega = index.A @ (v / np.linalg.norm(v) + step)
         link.turn(omega / np.linalg.norm(omega))
-        if log_density() - before > -rng.exponential():
+        if self._values.accept(log_density() - before):
             link.draw_coefficients()
         else:
             link.turn(old)

@@ -1,6 +1,4 @@
-"""Summands of the mean that belong to the user."""
-
-from typing import Any
+"""Summands that are linear in one normal variable, and those that the step only reads."""
 
 import numpy as np
 import pymc as pm
@@ -10,109 +8,102 @@ from pytensor.graph.replace import clone_replace
 from pytensor.scalar import Mul, Neg
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
-from scipy.linalg.lapack import dpotrf, dtrtrs
+from scipy.linalg import cho_factor, cho_solve
 
-from bnpreg.custom_steps.engine.term import Term, Working
+from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values
+from bnpreg.custom_steps.engine.working import Working
 from bnpreg.models.constants import INTERPRETED, is_random
-from bnpreg.models.graph import made_by, parameters
-from bnpreg.models.parameters import is_ours
+from bnpreg.models.graph import made_by, parameters, source
+from bnpreg.models.terms.linear import LinearCombination
 
-MOST_SLOPES = 30
-
-
-class Offset(Term):
-    """A summand that the step reads and leaves alone."""
-
-    def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
-        super().__init__(work)
-        self.response = slice(None)
-        self.value = values.array(term, work.residual.shape[::-1][: term.ndim or 1]).T
+MOST_SLOPES = 30  # of a user's own expression, whose columns are found one evaluation at a time
 
 
-class Intercept(Term):
-    """A user's scalar Normal intercept. Its own step samples it; ours trades levels with it."""
+class Offset(TermUpdater):
+    def __init__(self, values: Values, work: Working, variable: Variable, alone: bool) -> None:
+        super().__init__(values, work.base, variable, alone)
+        shape = work.base.residual.shape[::-1][: variable.ndim or 1]
+        self._given, self._multiplier = values.array(variable, shape).T, work.multiplier
 
-    def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
-        super().__init__(work)
-        self.response, self.value = slice(None), values.array(term)
-        self._mean, self._sd = (values.array(value) for value in parameters(term))
-        values.own(term)
-
-    def level(self, response: int) -> tuple[float, float]:
-        return float(self._sd) ** -2, float(self._mean - self.value) / float(self._sd) ** 2
-
-    def shift(self, response: int, amount: float) -> None:
-        self.value += amount
+    def evaluate(self) -> None:
+        self.value = self._given * self._multiplier
 
 
-def slopes_of(values: Values, term: Variable) -> Variable | None:
-    """The user's Normal variable of which this term, and nothing else, is a linear function."""
+def _coefficients(values: Values, term: Variable) -> Variable | None:
+    """The variable of which this term, and nothing else, is a linear function."""
     while term not in values.graph.free:
         node = term.owner
         random = [variable for variable in node.inputs if is_random(variable)] if node else []
-        linear = made_by(term, Mul, Neg, Dot, DimShuffle) or (
-            node and isinstance(getattr(node.op, "core_op", None), Dot)
+        linear = source(term) is not term or made_by(
+            term, Mul, Neg, Dot, DimShuffle, LinearCombination
         )
+        linear = linear or (node and isinstance(getattr(node.op, "core_op", None), Dot))
         if not linear or len(random) != 1 or len(values.graph.users(random[0])) != 1:
             return None
         term = random[0]
-    if (
-        term.ndim > 1
-        or is_ours(term)
-        or not (term in values.allowed and values.graph.plain(term, pm.Normal))
-    ):
-        return None
-    return term if values.array(term).size <= MOST_SLOPES else None
+    return term
 
 
-class Slopes(Term):
-    """A user's linear term. Its own step samples it, and ours draws it with a term's constant.
+class LinearUpdater(TermUpdater):
+    """A `linear` block, an intercept, or a user's own slopes, which also keep their own step."""
 
-    Alone, the slope of a covariate that is not centred could only creep against that constant.
-    """
+    only_linear = True
 
-    uses_blas = True
+    @classmethod
+    def match(cls, values: Values, work: Working, variable: Variable, alone: bool) -> bool:
+        rv = _coefficients(values, variable) if alone and len(work.noise) == 1 else None
+        if rv is None or rv not in values.allowed or rv.ndim > 1:
+            return False
+        fixed = made_by(rv, pm.MvNormal) and not is_random(parameters(rv)[1])
+        few = (
+            made_by(source(variable), LinearCombination)
+            or np.size(values.point.get(rv.name)) <= MOST_SLOPES
+        )
+        return few and values.graph.plain(rv, pm.MvNormal if fixed else pm.Normal)
 
-    def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
-        super().__init__(work)
-        rv = slopes_of(values, term)
+    def __init__(self, values: Values, work: Working, variable: Variable, alone: bool) -> None:
+        super().__init__(values, work.base, source(variable), alone)
+        rv = _coefficients(values, variable)
         assert rv is not None
-        array, self._rng, self.partner = values.array(rv), values.rng, Term(work)
+        self._slopes = values.array(rv).reshape(-1)
+        values.own(rv)
+        self._design = np.ones((len(self._slopes), len(self.work.weight)))
+        self._design[:] = self._read_design(rv) * work.multiplier
+        self.has_level = rv.ndim == 0 and bool((self._design == 1).all())
+        mean, spread = parameters(rv)
+        self._mean, self._sd = values.array(mean, self._slopes.shape), None
+        if made_by(rv, pm.Normal):
+            self._sd = values.array(spread, self._slopes.shape)
+        else:
+            self._precision = cho_solve(
+                cho_factor(values.constant(spread)), np.eye(len(self._slopes))
+            )
+
+    def _read_design(self, rv: Variable) -> np.ndarray:
+        values, term, shape = self.values, self.variable, self.values.array(rv).shape
+        if term is rv:
+            return np.eye(len(self._slopes))
+        if made_by(term, LinearCombination) and term.owner.inputs[2] is rv:
+            return (values.constant(term.owner.inputs[0]) - values.constant(term.owner.inputs[1])).T
         if (term, rv) not in values.compiled:
             output = clone_replace(term, {rv: (given := rv.type())})
             values.compiled[term, rv] = pytensor.function([given], output, mode=INTERPRETED)
-        self._slopes, self._design = array.reshape(-1), np.ones((array.size + 1, len(work.weight)))
-        for column, unit in zip(self._design, np.eye(array.size), strict=False):
-            column[:] = values.compiled[term, rv](unit.reshape(array.shape))
-        self._mean, self._sd = (values.array(p, self._slopes.shape) for p in parameters(rv))
-        self.moves = [self._move]
-        values.own(rv)
-
-    def cost(self) -> float:
-        return len(self._design) ** 2 / 4 + 40_000 / len(self.work.weight)
+        units = np.eye(len(self._slopes))
+        return np.array([values.compiled[term, rv](u.reshape(shape)).ravel() for u in units])
 
     def evaluate(self) -> None:
-        self.value = self._slopes @ self._design[:-1]
-
-    def _move(self, backward: bool) -> None:
-        level, residual = self.partner.level(0), self.work.residual[0]
-        X, prior = self._design[: len(self._slopes) + bool(level)], self._sd**-2
-        weighted, pull = X * self.work.weight, prior * (self._mean - self._slopes)
-        if level:
-            prior, pull = np.append(prior, level[0]), np.append(pull, level[1])
-        root, singular = dpotrf(weighted @ X.T + np.diag(prior), lower=1)
-        if singular:  # Collinear columns among very precise rows are left to their own step.
-            return
-        white = dtrtrs(root, weighted @ residual + pull, lower=1)[0]
-        change = dtrtrs(root, white + self._rng.standard_normal(len(X)), lower=1, trans=1)[0]
-        residual -= change @ X
-        self._slopes += change[: len(self._slopes)]
-        if level:
-            self.partner.shift(0, change[-1])
-
-    def move_carefully(self, stand_in: Any) -> None:
-        stand_in.run(self, self._move, self.partner)
+        self.value = np.einsum("j,ji->i", self._slopes, self._design)
 
     def watch(self, rows: slice) -> list[np.ndarray]:
         return [self._slopes.copy()]
+
+    def columns(self) -> np.ndarray:
+        return self._design
+
+    def linear_prior(self, response: int) -> tuple[np.ndarray, np.ndarray]:
+        precision = self._precision if self._sd is None else np.diag(self._sd**-2)
+        return precision, precision @ (self._mean - self._slopes)
+
+    def shift(self, response: int, amounts: np.ndarray) -> None:
+        self._slopes += amounts

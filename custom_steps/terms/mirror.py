@@ -5,6 +5,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.clusters import centred_normal
+from bnpreg.custom_steps.engine.moves import Move
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.kernels.random import accept, uniform
 from bnpreg.models.constants import is_random
@@ -77,7 +78,7 @@ class Mirror:
                 )
                 values.own(coefficients, polynomial, *[included] * is_random(included))
 
-    def update(self) -> bool:
+    def __call__(self, reverse: bool) -> bool:
         if uniform(self._state) < 0.4:  # Without a pause, a uniform prior would flip in lockstep.
             return False
         ratio = -2 * self._kappa * (self._mu @ self._omega) / (self._mu @ self._mu) ** 0.5
@@ -92,7 +93,7 @@ class Mirror:
         return True
 
 
-def mirrors(values: Values) -> list[Mirror]:
+def mirrors(values: Values) -> list[Move]:
     """One for each direction all of whose uses are symmetric, and in the step's hands."""
     found = []
     for omega in values.model.free_RVs:
@@ -103,5 +104,5 @@ def mirrors(values: Values) -> list[Mirror]:
             if len(ours) == len(indexes) and all(
                 _can_mirror(values, user, omega) for user in users
             ):
-                found.append(Mirror(values, omega, users))
+                found.append(values.move("mirror", Mirror(values, omega, users)))
     return found

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.knots import Knots, move_knot, trade_knots
 from bnpreg.custom_steps.kernels.products import aligned
+from bnpreg.custom_steps.terms.surface import CollapsedSurface
 from bnpreg.custom_steps.terms.surface_hamiltonian import FEW_DIMENSIONS
-
-if TYPE_CHECKING:
-    from bnpreg.custom_steps.terms.surface import Surface
 
 TRIES = 4
 NEARBY = 0.5, 0.15  # a knot's chance of a short step in a sweep, on a line and in more dimensions
@@ -29,7 +27,7 @@ class Turn(NamedTuple):
 class SingleKnots:
     """For a P that does not move with the knots. `column_cost` is a new column's, a row."""
 
-    def __init__(self, surface: "Surface", column_cost: float, rationed: bool) -> None:
+    def __init__(self, surface: CollapsedSurface, column_cost: float, rationed: bool) -> None:
         self._surface, rows, (q, d) = surface, len(surface.work.weight), surface.B.shape
         self._column, self._score = column_cost * rows, 15 * q * d + q * q * d**3 / 4
         sizes = [self._spares(knots) for knots in surface.free_sets]

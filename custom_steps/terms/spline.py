@@ -1,7 +1,6 @@
 """The updater of a spline, and of the index that it is a function of."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,51 +8,60 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.clusters import centred_normal
-from bnpreg.custom_steps.engine.step import Tuned
-from bnpreg.custom_steps.engine.term import Move, Term, Working
+from bnpreg.custom_steps.engine.moves import Move, StepSize
+from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values
+from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import direction, spline
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.slice import VALUE
-from bnpreg.custom_steps.kernels.spline_hamiltonian import glide
+from bnpreg.custom_steps.kernels.spline_hamiltonian import update_coefficients
 from bnpreg.custom_steps.terms.direction import STRETCH, TRAJECTORY, Direction
+from bnpreg.custom_steps.terms.variance_function import VarianceFunctionUpdater
 from bnpreg.models.constants import is_random
 from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.graph import made_by, parameters, source
 from bnpreg.models.scaling import NEVER
 from bnpreg.models.terms.pilot import whitener
-from bnpreg.models.terms.spline import MARGIN, Percentiles, Projection
+from bnpreg.models.terms.spline import MARGIN, Percentiles, Projection, Spline
 
-MOST_GLIDES = 30  # leaps in a trajectory of the coefficients
+MOST_STEPS = 30  # of the leapfrog, in a trajectory of the coefficients
 WINDOW = 36  # the least number of indicators updated in a sweep
 
 
-def _centred(values: Values, u: Variable) -> np.ndarray:
+def _centred(values: Values, u: Variable, rows: Any = slice(None)) -> np.ndarray:
     x, _, centre, _ = u.owner.inputs
-    return np.subtract(values.constant(x).T, values.constant(centre)[:, None], order="C")
+    return np.subtract(values.constant(x)[rows].T, values.constant(centre)[:, None], order="C")
 
 
-def _on_data(u: Variable) -> bool:
+def _is_index(u: Variable) -> bool:
     return made_by(u, Projection) and not is_random(u.owner.inputs[0])
 
 
-class Link(Term):
-    """A spline, with the index it is a function of, if that is one of ours."""
+class SplineUpdater(TermUpdater):
+    op = Spline
 
-    def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
-        super().__init__(work)
-        u, knots, included, coefficients, polynomial = term.owner.inputs
+    @classmethod
+    def match(cls, values: Values, work: Working, variable: Variable, alone: bool) -> bool:
+        u = source(source(variable).owner.inputs[0])
+        return len(work.noise) == 1 and (work is work.base or _is_index(u) or not is_random(u))
+
+    def __init__(self, values: Values, work: Working, variable: Variable, alone: bool) -> None:
+        super().__init__(values, work, source(variable), alone)
+        (u, knots, included, coefficients, polynomial), op = (
+            self.variable.owner.inputs,
+            self.variable.owner.op,
+        )
         u = self.argument = source(u)
-        self._values, self.index, self.moving, self.varying = values, None, None, None
-        self._term, self._alone, self.training = term, alone, None
+        self.index, self.moving, self.training = None, None, None
         self.direction: Direction | None = None
-        self._glide: Callable | None = None
-        if _on_data(u):
+        if _is_index(u):
             A = whitener(values.constant(u.owner.inputs[3]))
             omega = values.array(u.owner.inputs[1])
             if omega.shape != A.shape[:1]:
                 raise ValueError(f"omega has shape {omega.shape}, and x has {len(A)} columns.")
-            self.index = direction.Index(omega, _centred(values, u), A, np.linalg.inv(A), 0 * omega)
+            X = _centred(values, u, work.rows)
+            self.index = direction.Axis(omega, X, A, np.linalg.inv(A), 0 * omega)
             if (
                 made_by(knots, Percentiles)
                 and knots.owner.inputs[0].owner.inputs[1:] == u.owner.inputs[1:]
@@ -62,40 +70,35 @@ class Link(Term):
                 self.moving = direction.Moving(
                     _centred(values, self.training), values.constant(ranks)
                 )
-        argument = np.zeros(self.index.X.shape[1]) if self.index else values.array(u)
-        self.value, self._slope = np.zeros((2, len(argument)))
-        self.spline = spline.Spline(
+        self.u = np.zeros(self.index.X.shape[1]) if self.index else values.array(u)[work.rows]
+        self.value, self._slope = np.zeros((2, len(self.u)))
+        self.spline = spline.Curve(
             knots=np.zeros(len(self.moving.ranks)) if self.moving else values.array(knots),
             included=values.array(included),
             coefficients=values.array(coefficients),
-            polynomial=values.array(polynomial, (term.owner.op.degree + 1,)),
-            u=argument,
-            piece=np.zeros(len(argument), np.uint32),
+            polynomial=values.array(polynomial, (op.degree + 1,)),
+            u=self.u,
+            piece=np.zeros(len(self.u), np.uint32),
             value=self.value,
-            bend=bend if (bend := term.owner.op.bend) < NEVER else np.inf,
+            bend=op.bend if op.bend < NEVER else np.inf,
             margin=MARGIN,
         )
         if self.index:
-            self._place = bind(
-                direction.place, self.index, self.spline, self.moving, self.index.omega, self._slope
-            )
+            shared = self.index, self.spline, self.moving
+            self._place = bind(direction.place, *shared, self.index.omega, self._slope)
         self.prior = self._own_spline() if alone else None
+        self.has_level, self.moving_columns = bool(self.prior), is_random(u)
         if self.prior:
-            self._glide_step = Tuned(values, 0.5, 0.75, largest=1.0)
-            self._update_spline = bind(
-                spline.update_spline,
-                values.state,
-                self.spline,
-                self.prior,
-                work.residual[0],
-                work.weight,
-                self._window,
-                then=(True, True),
-            )
-            self.moves.append(self._move_spline)
+            shared = values.state, self.spline, self.prior, work.residual[0], work.weight
+            self._update = bind(spline.update_spline, *shared, self._window, then=(True, True))
+            self.moves = [
+                self.move("spline", lambda reverse: self._update(work.root.thorough, reverse))
+            ]
+            self._step, self._kernel = StepSize(0.5, 0.75, largest=1.0), None
+            self._exact = self.move("coefficients", self._move_exactly, self._step, exact=True)
 
     def _own_spline(self) -> spline.SplinePrior | None:
-        values, term = self._values, self._term
+        values, term = self.values, self.variable
         included, coefficients, polynomial = term.owner.inputs[2:]
         slab, count = centred_normal(values, coefficients, term), len(self.spline.knots)
         if slab is None or not values.can_own(polynomial, term, family=pm.Normal):
@@ -107,28 +110,39 @@ class Link(Term):
         chance = values.array(parameters(included)[0], (count,)) if self.selects else np.ones(count)
         return spline.SplinePrior(mean, sd, values.hyper(slab, coefficients), chance)
 
-    def own_direction(self, varying: Any, *other_users: Variable) -> None:
-        """Own omega if only this spline and the variance function `varying` depend on it."""
-        values, u, knots = self._values, self.argument, self._term.owner.inputs[1]
-        if not (self._alone and self.index and values.graph.only(u, self._term, *other_users)):
+    def connect(self, terms: Sequence[TermUpdater]) -> None:
+        """Own omega if only this spline, and at most one variance function, depend on it."""
+        values, u, knots = self.values, self.argument, self.variable.owner.inputs[1]
+        varying = None
+        for term in terms:
+            apart = self.work is self.work.root and self.work is not term.work
+            if apart and isinstance(term, VarianceFunctionUpdater) and term.argument is u:
+                term.u, varying = self.u, term if term.alone and term.work.location_scale else None
+        users = [self.variable, *([varying.variable] if varying else [])]
+        if not (self.alone and self.index and values.graph.only(u, *users)):
             return
         indexes = [u]
         if self.training is not None:
             if not (
-                values.graph.only(self.training, knots) and values.graph.only(knots, self._term)
+                values.graph.only(self.training, knots) and values.graph.only(knots, self.variable)
             ):
                 return
             indexes.append(self.training)
-        omega = u.owner.inputs[1]
-        if not values.can_own(omega, *indexes, family=VonMisesFisher):
-            return
-        values.own(omega)
-        self.direction, self.varying = Direction(values, self, self.index, omega, varying), varying
-        self.moves += [self.direction.move] * self.direction.turns
-        self.moves += [self.direction.jump] * self.direction.jumps
+        if values.can_own(omega := u.owner.inputs[1], *indexes, family=VonMisesFisher):
+            values.own(omega)
+            self.direction = Direction(self, omega, varying)
+            self.moves += self.direction.moves
+            self.suits_surrogate = not varying  # which cannot follow a change of the variances
+
+    def surrogate_moves(self, stepwise: bool) -> list[Move]:
+        own = self.moves[: bool(self.prior)]
+        if stepwise and self.work is self.work.root:
+            turns = self.direction.exact_moves if self.direction and self.suits_surrogate else []
+            return [*own, self._exact, *turns] if own else turns
+        return self.moves if self.suits_surrogate else own
 
     def cost(self) -> float:
-        return 12 + (self.direction.cost() if self.direction else 0)
+        return 12 * bool(self.prior) + (self.direction.cost() if self.direction else 0)
 
     def evaluate(self) -> None:
         if self.direction:
@@ -136,13 +150,12 @@ class Link(Term):
         if self.index:
             self._place()
         else:
-            cells = spline.grid(self.spline.knots, len(self.value))
-            spline.locate(self.spline.u, *cells, self.spline.piece)
+            spline.locate(self.u, *spline.grid(self.spline.knots, len(self.u)), self.spline.piece)
             spline.evaluate(self.spline, spline.pieces(self.spline), self._slope)
 
     def start(self) -> None:
         """Draw the knots from their prior, unless the user gave coefficients."""
-        rng, residual = self._values.rng, self.work.residual[0]
+        rng, residual = self.values.rng, self.work.residual[0]
         residual += self.value
         if self.direction:
             self.direction.start(residual)
@@ -151,13 +164,10 @@ class Link(Term):
         self.evaluate()
         residual -= self.value
         if self.prior:
-            self._move_spline(False)
-
-    def _move_spline(self, backward: bool) -> None:
-        self._update_spline(self.work.thorough, backward)
+            self._update(True, False)
 
     def draw_coefficients(self) -> None:
-        self._update_spline(False, False)
+        self._update(False, False)
 
     def log_evidence(self) -> float:
         """With the coefficients integrated out, up to what is free of the argument."""
@@ -177,39 +187,34 @@ class Link(Term):
         self._place()
         self.work.residual[0] -= self.value
 
-    def move_carefully(self, stand_in: Any) -> None:
-        if self.prior:
-            stand_in.run(self, self._move_spline)
-            self._move_coefficients(stand_in)
-        if self.direction and self.direction.move in self.mean_moves():
-            self.direction.move(False, stand_in)
-            stand_in.adopt()
-            if self.direction.jumps:
-                stand_in.run(self, self.direction.jump)
-
-    def _move_coefficients(self, stand_in: Any) -> None:
-        values, step = self._values, self._glide_step.scale
-        arguments = values.state, self.spline, self.prior, stand_in.rows, stand_in.fit
-        self._glide = self._glide or bind(glide, *arguments, then=(0.1, 1))
-        leaps = min(TRAJECTORY * STRETCH ** values.rng.random() / step, MOST_GLIDES)
-        step, leaps = step * values.rng.uniform(0.4, 1.3), int(leaps + values.rng.random())
-        self._glide_step.record(stand_in.test([self], partial(self._glide, step, leaps)))
-
-    def mean_moves(self) -> list[Move]:
-        return self.moves[: bool(self.prior)] if self.varying else self.moves
+    def _move_exactly(self, reverse: bool) -> None:
+        rng, surrogate, step = self.values.rng, self.work.surrogate, self._step.scale
+        arguments = self.values.state, self.spline, self.prior, surrogate.rows, surrogate.fit
+        kernel: Callable = self._kernel or bind(update_coefficients, *arguments, then=(0.1, 1))
+        self._kernel, steps = kernel, min(TRAJECTORY * STRETCH ** rng.random() / step, MOST_STEPS)
+        self.values.learn(
+            self._step, kernel(step * rng.uniform(0.4, 1.3), int(steps + rng.random()))
+        )
+        surrogate.adopt()
 
     def watch(self, rows: slice) -> list[np.ndarray]:
         watched = [self.value[rows] - self.value.mean()]
-        if self.prior and not self.work.normal:  # A stand-in's test holds back the slab above all.
+        if self.prior and self.work.root.approximate:  # A correction holds back the slab above all.
             watched.append(np.log(self.prior.slab[:1]))
         return [*watched, self.direction.watch()] if self.direction else watched
 
-    def level(self, response: int) -> tuple[float, float] | None:
-        if not self.prior:
-            return None
-        precision = self.prior.sd[0] ** -2
-        return precision, (self.prior.mean[0] - self.spline.polynomial[0]) * precision
+    def row_data(self) -> np.ndarray | None:
+        data = self.index.X if self.index else None if self.moving_columns else self.u
+        return data if self.prior and self.suits_surrogate else None
 
-    def shift(self, response: int, amount: float) -> None:
-        self.spline.polynomial[0] += amount
-        self.value += amount
+    def columns(self) -> np.ndarray | None:
+        return np.stack([np.ones(len(self.u)), self.u]) if self.prior else None
+
+    def linear_prior(self, response: int) -> tuple[np.ndarray, np.ndarray]:
+        assert self.prior is not None
+        precision = self.prior.sd[:2] ** -2
+        return np.diag(precision), (self.prior.mean[:2] - self.spline.polynomial[:2]) * precision
+
+    def shift(self, response: int, amounts: np.ndarray) -> None:
+        self.spline.polynomial[: len(amounts)] += amounts
+        self.value += amounts[0] + amounts[1] * self.u if len(amounts) > 1 else amounts[0]

@@ -6,34 +6,42 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.engine.term import Term, Working
+from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values
-from bnpreg.custom_steps.families.covariance import as_matrix
+from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import collapsed
 from bnpreg.custom_steps.kernels.knots import Knots, swap_knots
 from bnpreg.custom_steps.kernels.plate import plate_columns
 from bnpreg.custom_steps.kernels.products import cross
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
 from bnpreg.custom_steps.terms.knot_sets import knot_sets
-from bnpreg.custom_steps.terms.surface_moves import SurfaceMoves
+from bnpreg.models.constants import is_random
 from bnpreg.models.graph import made_by, parameters, source
 from bnpreg.models.terms.coefficients import Coefficients, prior_precision
-from bnpreg.models.terms.thin_plate import GramPrecision
-
-ANNEALING_SWEEPS = 30, 1_000
-ANNEALING_BUDGET = 2e9  # rough nanoseconds
+from bnpreg.models.terms.thin_plate import GramPrecision, ThinPlate
 
 
-class Surface(Term):
-    uses_blas = True
+class CollapsedSurface(TermUpdater):
+    op, uses_blas = ThinPlate, True
+    suits_surrogate = False  # which fits its many knots less well
 
-    def __init__(self, values: Values, work: Working, term: Variable, alone: bool) -> None:
-        super().__init__(work)
+    @classmethod
+    def match(cls, values: Values, work: Working, variable: Variable, alone: bool) -> bool:
+        z, *_, coefficients = source(variable).owner.inputs
+        if is_random(z) or not made_by(coefficients, Coefficients):
+            return False
+        return np.shape(values.point[coefficients.name])[1] == len(work.noise)
+
+    def __init__(self, values: Values, work: Working, variable: Variable, alone: bool) -> None:
+        super().__init__(values, work, term := source(variable), alone)
         z, bent, _, _, lengths, included, coefficients = term.owner.inputs
-        self.values, self.coefficients, self.response = values, coefficients, slice(None)
         mean, covariance, P, component, *shrinkages = parameters(coefficients)
-        self.B, self.covariance = values.array(coefficients), source(covariance)
-        self.sigma, self._z = as_matrix(values, covariance), values.constant(z)
+        self.B, self.scaled, self.scaled_by = (
+            values.array(coefficients),
+            coefficients,
+            source(covariance),
+        )
+        self.sigma, self._z = values.matrix(covariance), values.constant(z)[work.rows]
         self.system = collapsed.new_system(
             values.array(mean), values.constant(component), work.weight, work.noise
         )
@@ -46,7 +54,9 @@ class Surface(Term):
         self.parts = [slice(*pair) for pair in pairwise(ends)]
         self.included = values.array(included)
 
-        self.owned = alone and values.can_own(coefficients, term, family=Coefficients)
+        self.has_level = self.owned = alone and values.can_own(
+            coefficients, term, family=Coefficients
+        )
         users = [term] if self.owned else []
         self._training = None
         if made_by(P, GramPrecision):
@@ -59,7 +69,7 @@ class Surface(Term):
         self.moving_prior = self._training is not None
         self.hypers = [values.hyper(s, *[coefficients] * self.owned) for s in shrinkages]
         self.length_hypers = values.hyper(lengths, *users)
-        bent = np.ascontiguousarray(values.constant(bent).T)
+        bent = np.ascontiguousarray(values.constant(bent)[work.rows].T)
         self.sets, self.free_sets = knot_sets(values, term, bent, self.first, users)
         self.lengths = self.sets[0].lengths if 1 in self.system.component else np.ones(len(bent))
         self.selects = self.owned and values.can_own(included, term, family=pm.Bernoulli)
@@ -69,11 +79,6 @@ class Surface(Term):
             values.own(included)
         if self.owned:
             values.own(coefficients)
-            self._moves = SurfaceMoves(self)
-            self.moves = [self._move]
-
-    def cost(self) -> float:
-        return self._moves.cost()
 
     def is_free(self, knots: Knots) -> bool:
         return any(knots is free for free in self.free_sets)
@@ -126,7 +131,7 @@ class Surface(Term):
         evidence = self.factor()
         if not np.isfinite(evidence):
             raise FloatingPointError(
-                f"The posterior of {self.coefficients.name} is singular; lower its shrinkages."
+                f"The posterior of {self.scaled.name} is singular; lower its shrinkages."
             )
         return evidence
 
@@ -137,47 +142,16 @@ class Surface(Term):
         self._set_value()
         np.subtract(self.responses, self.value, out=self.work.residual)
 
-    def _move(self, backward: bool) -> None:
-        self._moves.run(self.collapse(), backward)
-        self.draw()
-
-    def start(self) -> None:
-        """Draw the knots from their prior, unless the user gave some."""
-        if not self.owned:
-            return
-        self.work.residual += self.value
-        for knots in self.free_sets:
-            if np.array_equal(knots.positions, knots.centres):
-                noise = self.values.rng.standard_normal(knots.centres.shape)
-                knots.positions[:] += noise @ knots.root.T
-        self.evaluate()
-        self.work.residual -= self.value
-        self._anneal()
-
-    def _anneal(self) -> None:
-        """Let the data in gradually, so that the knots do not freeze in the first mode they meet.
-
-        The shrinkages wait: a component that shrinks away early never finds its features.
-        """
-        work, full = self.work, self.work.weight.copy()
-        # Among few rows the modes are shallow.
-        sweeps = min(ANNEALING_BUDGET / (self.cost() * len(full)), len(full) / 4)
-        sweeps = int(np.clip(sweeps, *ANNEALING_SWEEPS))
-        coldest = min(4 * len(self.B) / len(full), 1)
-        for heat in np.geomspace(coldest, 1, sweeps if self.free_sets else 1):
-            misfit = np.mean(work.noise @ work.residual * work.residual * full)
-            work.weight[:] = full * heat / np.clip(misfit, 1e-3, 1)
-            self._moves.run(self.collapse(), False, annealing=True)
-            self.draw()
-        work.weight[:] = full
-
     def scatter(self, B: np.ndarray | None = None) -> np.ndarray:
         """What the coefficients' prior adds to the scatter matrix of Sigma."""
         gap = (self.B if B is None else B) - self.system.mean
         scaled = gap / np.sqrt(self.shrinkages()[self.system.component])
         return scaled.T @ self.P @ scaled
 
-    def tidy(self) -> None:
+    def prior_rows(self) -> tuple[int, np.ndarray]:
+        return len(self.B), self.scatter()
+
+    def update_shrinkages(self, reverse: bool) -> None:
         """The shrinkages given B, which is cheap however many responses there are."""
         gap, precision = self.B - self.system.mean, np.linalg.inv(self.sigma)
         pulled = self.P @ gap
@@ -191,7 +165,7 @@ class Surface(Term):
                     gap[rows].T @ pulled[rows] * precision,
                 )
 
-    def finish(self) -> None:
+    def swap_knots(self, reverse: bool) -> None:
         for knots in self.free_sets:
             own = slice(knots.first - self.first, knots.first - self.first + len(knots.positions))
             mean, included = self.system.mean[self.first :][own], self.included[own]
@@ -205,13 +179,17 @@ class Surface(Term):
         fitted = self.value[:, rows] - self.value.mean(1, keepdims=True)
         return [fitted.ravel(), np.log(hypers[hypers[:, FREE] > 0, VALUE])]
 
-    def level(self, response: int) -> tuple[float, float] | None:
-        if not self.owned:
-            return None
-        root = self.hypers[0][:, VALUE] ** -0.5
-        row = np.linalg.inv(self.sigma)[response] * root * root[response]
-        return self.P[0, 0] * row[response], -self.P[0] @ (self.B - self.system.mean) @ row
+    def row_data(self) -> np.ndarray | None:
+        return self._z.T if self.owned else None
 
-    def shift(self, response: int, amount: float) -> None:
-        self.B[0, response] += amount
-        self.value[response] += amount
+    def columns(self) -> np.ndarray | None:
+        return self.design[: self.first] if self.owned else None
+
+    def linear_prior(self, response: int) -> tuple[np.ndarray, np.ndarray]:
+        root, P = self.hypers[0][:, VALUE] ** -0.5, self.P[: self.first]
+        row = np.linalg.inv(self.sigma)[response] * root * root[response]
+        return P[:, : self.first] * row[response], -P @ (self.B - self.system.mean) @ row
+
+    def shift(self, response: int, amounts: np.ndarray) -> None:
+        self.B[: len(amounts), response] += amounts
+        self.value[response] += amounts @ self.design[: len(amounts)]

@@ -119,10 +119,11 @@ def _covariance(
 ) -> list[TensorVariable]:
     """The sds, the partial correlations, and the point at which both describe the intercept.
 
-    The default prior is for the intercept at the slopes' means: at zero its sd could be anything.
+    The default prior is for the intercept nearest to zero within the slopes' ranges. Far outside
+    them, as at the year 0, its sd could be anything.
     """
     x = evaluate(design)
-    centre, spread = resolve(f"{name}_scaling", lambda: (x.mean(0), x.std(0)))
+    centre, spread = resolve(f"{name}_scaling", lambda: (np.clip(0, x.min(0), x.max(0)), x.std(0)))
     if not spread[1:].all():
         raise ValueError(f"A slope of {name} has a constant column; remove it.")
     slope = np.arange(len(centre)) > 0

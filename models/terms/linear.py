@@ -16,7 +16,7 @@ from bnpreg.models.limits import check_coefficients
 from bnpreg.models.parameters import Parameter, coordinate, parameter
 
 WIDTH = 2.5  # the outcome's sds that a unit step along any principal axis of x may move it
-COLLINEAR = 1e-12  # the least eigenvalue of the columns' correlations that is not rounding error
+COLLINEAR = 1e-10  # the least eigenvalue of the columns' correlations that is not rounding error
 
 
 class LinearCombination(SymbolicOp):

@@ -1,0 +1,172 @@
+"""The updater of groups' intercepts and slopes that are normal, or normal around a DP's atoms."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable
+
+from bnpreg.custom_steps.engine.clusters import centred_normal, recognise
+from bnpreg.custom_steps.engine.moves import Move
+from bnpreg.custom_steps.engine.term import TermUpdater
+from bnpreg.custom_steps.engine.values import SHARE_PRIORS, Values, fixed
+from bnpreg.custom_steps.engine.working import Working
+from bnpreg.custom_steps.kernels import population
+from bnpreg.custom_steps.kernels.jit import bind
+from bnpreg.custom_steps.kernels.mixture import Mixture
+from bnpreg.custom_steps.kernels.population_mixture import (
+    draw_labels,
+    planes_given_effects,
+    update_mixture,
+)
+from bnpreg.custom_steps.kernels.slice import FREE, VALUE
+from bnpreg.custom_steps.terms.grouping import read_codes, spread_over
+from bnpreg.models.constants import is_random
+from bnpreg.models.graph import parameters, source
+from bnpreg.models.terms.effects import Effects
+from bnpreg.models.terms.population import GroupVectorRV, Prior
+
+ATOM_MOVES = 30  # with the labels summed out, in a sweep
+
+
+@dataclass
+class Widths:
+    """Of the slices: for each sd, each partial correlation and the share within atoms."""
+
+    widths: np.ndarray
+    count: int = 0
+
+    def gain(self) -> float:
+        self.count += 1
+        return 2 / (5 + self.count)
+
+
+def _one_atom() -> Mixture:
+    hypers = fixed(1), fixed(1), fixed(1), fixed(1)
+    return Mixture(
+        np.zeros(0), np.zeros(1), np.ones(1), np.zeros(1), *hypers, 0.0, 0.0, True, False
+    )
+
+
+class GroupTerm(TermUpdater):
+    """The effects, and their population's moves. A `MixedModel` draws them with other terms."""
+
+    op = Effects
+
+    @classmethod
+    def match(cls, values: Values, work: Working, variable: Variable, alone: bool) -> bool:
+        codes, _, *design = source(variable).owner.inputs
+        return len(work.noise) == 1 and not any(map(is_random, [codes, *design]))
+
+    def __init__(self, values: Values, work: Working, variable: Variable, alone: bool) -> None:
+        super().__init__(values, work.base, source(variable), alone)
+        _, effects, *design = self.variable.owner.inputs
+        traced = values.array(effects).reshape(len(values.array(effects)), -1)
+        (count, size), self.codes = traced.shape, read_codes(values, self.variable, len(traced))
+        prior = self._own(source(effects), size) if alone else None
+        self.owned, self.multiplied = prior is not None, work is not work.base
+        centre, *hypers, atoms, mix = prior or self._normal(np.tile(fixed(1), (size, 1)))
+        scratch = np.zeros((size, count)), np.zeros(count, np.int64), 0 * atoms
+        self.groups = groups = population.Groups(
+            traced, centre, *hypers, atoms, mix, *scratch, *np.zeros((2, size, size))
+        )
+        self.design = np.ones((size, len(self.codes)))
+        if design:
+            self.design[:] = (values.constant(design[0]) - centre).T
+        self.design *= work.multiplier
+        self.mixed, self.has_level = len(atoms) > 1, self.owned and not self.multiplied
+        self._unpack, self.pack = bind(population.unpack, groups), bind(population.pack, groups)
+        self._prior = np.zeros((size, size)), np.zeros(size)
+        self._shift_prior = bind(population.shift_prior, groups, *self._prior)
+        self._shift = bind(population.shift_groups, groups, then=(np.zeros(1),))
+        if self.mixed:
+            values.scratch.append(groups.labels)
+            planes = np.zeros((size, size + 1, count))
+            self._given_effects = bind(planes_given_effects, groups, planes)
+            self._draw_labels = bind(draw_labels, values.state, groups, planes, 0)
+
+    def _normal(self, sd: np.ndarray) -> tuple:
+        size = len(sd)
+        partials = np.tile(fixed(0.5), (size * (size - 1) // 2, 1))
+        return np.zeros(size), sd, partials, fixed(1), np.zeros((1, size)), _one_atom()
+
+    def _own(self, effects: Variable, size: int) -> tuple | None:
+        values = self.values
+        if size == 1 and (sd := centred_normal(values, effects, self.variable)) is not None:
+            values.own(effects)
+            return self._normal(values.hyper(sd, effects)[None])
+        if not values.can_own(effects, self.variable, family=GroupVectorRV):
+            return None
+        prior, (atoms, mix) = Prior(*parameters(effects)), self._normal(np.ones((size, 7)))[-2:]
+        if is_random(prior.sticks):
+            if not values.can_own(prior.atoms, effects, family=pm.Normal):
+                return None
+            mix, owned = recognise(values, (prior.sticks, effects), None, None)
+            if not owned:
+                return None
+            mix, atoms = (
+                mix._replace(free_locations=True),
+                values.array(prior.atoms).reshape(-1, size),
+            )
+            values.own(prior.atoms)
+        values.own(effects)
+        partials, within = (
+            values.hyper(v, effects, priors=SHARE_PRIORS) for v in (prior.partials, prior.within)
+        )
+        sd = values.hyper(prior.sd, effects).reshape(size, 7)
+        return np.array(values.constant(source(prior.centre))), sd, partials, within, atoms, mix
+
+    def population_moves(self, level: Any) -> list[Move]:
+        """With the effects integrated out of a `level`'s rows or, without one, given them."""
+        values, groups, size = self.values, self.groups, len(self.design)
+        planes = np.zeros((size, size + 1, len(groups.labels))) if level is None else level.own
+        gaps, name = (
+            (0 * groups.effects, "given effects") if level is None else (level.change, "effects")
+        )
+        state = Widths(np.ones(size + len(groups.partials) + 1))
+        shared = values.state, groups, level
+        slices = bind(population.update_covariance, *shared, gaps, state.widths, then=(0.0, True))
+
+        def covariance(reverse: bool) -> None:
+            slices(state.gain() if values.tuning else 0.0, reverse)
+
+        moves = [values.move(f"{name}: covariance", covariance, state, exact=True)]
+        if self.mixed:
+            mixture = bind(update_mixture, *shared, planes, ATOM_MOVES, then=(True,))
+            moves.append(values.move(f"{name}: mixture", mixture, exact=True))
+        return moves
+
+    def cost(self) -> float:
+        size, count = self.groups.effects.shape
+        each = 25 * size**3 + 250 * self.mixed * size
+        return self.owned * (3 * size + each * (count + 50) / len(self.codes))
+
+    def enter(self) -> None:
+        self.evaluate()
+        if self.mixed:
+            self._given_effects()
+            self._draw_labels()
+
+    def evaluate(self) -> None:
+        self._unpack()
+        self.value = np.einsum("ji,ji->i", self.groups.effects.take(self.codes, 1), self.design)
+
+    def watch(self, rows: slice) -> list[np.ndarray]:
+        groups = self.groups
+        sds = groups.sd[groups.sd[:, FREE] > 0, VALUE] * groups.within[VALUE] ** 0.5
+        return [
+            spread_over(groups.effects),
+            np.concatenate([np.log(sds), groups.partials[:, VALUE]]),
+        ]
+
+    def columns(self) -> np.ndarray | None:
+        """A joint draw of normal effects already shifts them all."""
+        return self.design if self.mixed else None
+
+    def linear_prior(self, response: int) -> tuple[np.ndarray, np.ndarray]:
+        self._shift_prior()
+        return self._prior
+
+    def shift(self, response: int, amounts: np.ndarray) -> None:
+        self._shift(amounts)

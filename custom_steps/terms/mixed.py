@@ -1,0 +1,160 @@
+"""Draws all that is linear in a predictor together: nested groups' effects, and dense columns.
+
+Terms that compete for one signal, as a group-level covariate does with its groups' effects, could
+otherwise only creep against each other. Crossed groups take turns, each with the dense columns.
+"""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+import numpy as np
+
+from bnpreg.custom_steps.engine.moves import Move
+from bnpreg.custom_steps.engine.term import TermUpdater
+from bnpreg.custom_steps.engine.working import Working
+from bnpreg.custom_steps.kernels import multilevel, population
+from bnpreg.custom_steps.kernels.jit import bind
+from bnpreg.custom_steps.terms.effects import GroupTerm
+from bnpreg.custom_steps.terms.effects_exact import ExactEffects
+from bnpreg.custom_steps.terms.group_level import GroupLevel, varies_between
+from bnpreg.custom_steps.terms.grouping import holders
+
+
+def _held(inner: GroupTerm, codes: np.ndarray) -> np.ndarray | None:
+    return holders(inner.codes, len(inner.groups.labels), codes)
+
+
+class JointDraw:
+    """For a `chain` of groups, each within the next, and the linear parts of the `dense` terms."""
+
+    def __init__(self, work: Working, chain: list[GroupTerm], dense: list[TermUpdater]) -> None:
+        state, rows, residual = [*chain, *dense][0].values.state, len(work.weight), work.residual[0]
+        blocks = [term.design for term in chain] + [self._columns(term) for term in dense]
+        ends, columns = [0, *accumulate(map(len, blocks))], np.concatenate(blocks)
+        first, size = ends[len(chain)], len(columns) - ends[len(chain)]
+        self._work, self._dense = work, columns[first:]
+        self._parts = [
+            (t, slice(*np.subtract(ends[j : j + 2], first)))
+            for j, t in enumerate(dense, len(chain))
+        ]
+        self._moving = [(term, own) for term, own in self._parts if term.moving_columns]
+        codes = [term.codes for term in chain] + [np.zeros(rows, np.int64)] * bool(dense)
+        shapes = [term.groups.effects.shape for term in chain] + [(size, 1)] * bool(dense)
+        levels = [
+            multilevel.new_level(own, count, columns[start:], width)
+            for own, (width, count), start in zip(codes, shapes, ends, strict=False)
+        ]
+        given = residual, work.weight, np.empty(rows)
+        self._gathers = [bind(multilevel.gather, level, *given, then=(0,)) for level in levels]
+        self._levels, self._known, self._weight = (
+            levels,
+            [level.gram.copy() for level in levels],
+            np.zeros(rows),
+        )
+        self._ratio = bind(multilevel.weight_ratio, work.weight, self._weight)
+        self._steps: list[tuple[list[Move], list, list, object]] = []
+        for j, (term, level) in enumerate(zip(chain, levels, strict=False)):
+            up, down = [bind(population.eliminate, term.groups, level)] * (j + 1 < len(levels)), []
+            for k, outer in enumerate(levels[j + 1 :], j + 1):
+                place = level, ends[k] - ends[j], multilevel.runs_of(_held(term, codes[k]))
+                up.append(bind(multilevel.absorb, *place, outer.gram))
+                down.append(bind(multilevel.condition, *place, outer.change))
+            draw = bind(population.draw_groups, state, term.groups, level, residual)
+            self._steps.append((term.population_moves(level), up, down, draw))
+        if dense:
+            self._prior = np.zeros((size, size)), np.zeros(size)
+            self._draw = bind(multilevel.draw_dense, state, levels[-1], *self._prior, residual)
+
+    @staticmethod
+    def _columns(term: TermUpdater) -> np.ndarray:
+        return term.work.spread(np.asarray(term.columns()))
+
+    def _gather(self) -> None:
+        """Under weights that have only been rescaled, the columns' own products are known."""
+        for term, own in self._moving:
+            self._dense[own] = self._columns(term)
+        ratio = 0.0 if self._moving else self._ratio()
+        for level, gather, known in zip(self._levels, self._gathers, self._known, strict=True):
+            if ratio:
+                np.multiply(known, ratio, out=level.gram)
+            gather(len(level.columns) if ratio else 0)
+            if not (ratio or self._moving):
+                known[:], self._weight[:] = level.gram, self._work.weight
+
+    def _draw_dense(self) -> None:
+        (curvature, slope), response = self._prior, self._work.response
+        response = 0 if isinstance(response, slice) else response
+        for term, own in self._parts:
+            curvature[own, own], slope[own] = term.linear_prior(response)
+        self._draw()
+        for term, own in self._parts:
+            term.shift(response, self._levels[-1].change[own, 0])
+
+    def __call__(self, reverse: bool) -> None:
+        """A population moves with its own and all inner effects integrated out."""
+        self._gather()
+        for moves, up, _, _ in self._steps:
+            for stage in up if reverse else (*moves, *up):
+                stage()
+        if self._parts:
+            self._draw_dense()
+        for moves, _, down, draw in reversed(self._steps):
+            for stage in down:
+                stage()
+            for move in reversed(moves) if reverse else ():
+                move(True)
+            draw()
+
+
+class MixedModel(TermUpdater):
+    """Curves have moves of their own, so their linear parts join only in thorough sweeps."""
+
+    def __init__(self, work: Working, chain: list[GroupTerm], dense: list[TermUpdater]) -> None:
+        super().__init__([*chain, *dense][0].values, work, None, False)
+        waiting = [term for term in dense if term.only_linear]
+        self._full = JointDraw(work, chain, dense)
+        lean = len(dense) > len(waiting) and not waiting and chain
+        self._lean = JointDraw(work, chain, []) if lean else self._full
+        self._size = sum(len(np.asarray(term.columns())) for term in dense)
+        self.moves = [self.move("effects", self._move, terms=[*chain, *dense])]
+
+    def _move(self, reverse: bool) -> None:
+        (self._full if self.work.root.thorough else self._lean)(reverse)
+
+    def cost(self) -> float:
+        return self._size * (1 + self._size / 10) + 20_000 / len(self.work.weight)
+
+
+def _chains(groups: list[GroupTerm]) -> Iterator[list[GroupTerm]]:
+    """From the finest groups that are in no chain yet, up through those that hold them."""
+    left = groups = sorted(groups, key=lambda term: -len(term.groups.labels))
+    while left:
+        chain = left[:1]
+        for term in groups:
+            if term not in chain and _held(chain[-1], term.codes) is not None:
+                chain.append(term)
+        left = [term for term in left if term not in chain]
+        yield chain
+
+
+class EffectsUpdater(GroupTerm):
+    _exact: ExactEffects | None = None
+
+    @classmethod
+    def combine(cls, terms: list[TermUpdater]) -> list[TermUpdater]:
+        owned: list[GroupTerm] = [term for term in terms if isinstance(term, cls) and term.owned]
+        linear, shared = [term for term in terms if term.columns() is not None], list[TermUpdater]()
+        for work in dict.fromkeys(term.work.base for term in [*owned, *linear]):
+            # A surface of several responses has a linear part for each.
+            dense = [term for term in linear if term.work.base in (work, work.root)]
+            chains = list(_chains([term for term in owned if term.work is work]))
+            if len(work.noise) == 1 and (chains or len(dense) > 1 or dense[0].only_linear):
+                shared += [MixedModel(work, chain, dense) for chain in chains or [[]]]
+        pairs = [(curve, groups) for curve in terms for groups in owned]
+        return shared + [GroupLevel(*pair) for pair in pairs if varies_between(*pair)]
+
+    def surrogate_moves(self, stepwise: bool) -> list[Move]:
+        if not (stepwise and self.owned):
+            return []
+        self._exact = self._exact or ExactEffects(self)
+        return self._exact.moves
