@@ -4,12 +4,14 @@ Many short chains start from exact draws of (parameters, data), and alternate th
 draw of the data. If the step is right, every state of every chain is a draw from the joint
 distribution, however slowly it mixes. The chains are independent, so standard errors are exact.
 Each statistic is compared with its own chain's start, which exposes slow drifts, and with a large
-sample from the joint distribution, which is sharper where the step mixes well.
+sample from the joint distribution, which is sharper where the step mixes well. Sharpest of all is
+the change in each log density across one step, with the data held, whose mean must be zero.
 
 Use it under the `interpreted` fixture, with each observed `name` in the `pm.Data` `name_observed`.
 """
 
 import os
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +30,7 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.op import RandomVariable
 from scipy import stats
 
+from bnpreg import VonMisesFisher
 from bnpreg.models.constants import is_random
 
 # GEWEKE_EFFORT=10 runs ten times the chains, to look for a smaller error.
@@ -111,6 +114,19 @@ class Joint:
         self._fits = [f"{rv.name} {what}" for rv in model.observed_RVs for what in ("mean", "logp")]
         self._likelihood = batched(inputs, draws, seed + 1)
         self._fit = batched(inputs + seen, fits, seed)
+        # A direction's density has a series whose length differs between chains.
+        rvs = [rv for rv in rvs if not isinstance(rv.owner.op, VonMisesFisher)]
+        priors = clone_replace(
+            model.logp(rvs, sum=False), dict(zip(model.value_vars, inputs, strict=True))
+        )
+        self._densities = [f"{rv.name} density" for rv in rvs + model.observed_RVs]
+        self._density = batched(inputs + seen, [p.sum() for p in priors + fits[1::2]], seed)
+
+    def densities(self, state):
+        """The log density of each variable given its parents, and their total."""
+        arrays = [state[name] for name in self.names + self.data]
+        logs = np.broadcast_arrays(*self._density(len(arrays[0]), *arrays))
+        return dict(zip([*self._densities, "total density"], [*logs, sum(logs)], strict=True))
 
     def draw(self, count):
         return self.with_new_data(dict(zip(self.names, self._prior(count), strict=True)))
@@ -160,9 +176,11 @@ class Result(NamedTuple):
         return {name: round(float(z), 1) for name, z in worst[:8] if not abs(z) < self.limit}
 
 
-def run(model, step, *, chains=1000, rounds=8, seed=0, sampled=None, every_element=True):
+def run(
+    model, step, *, chains=1000, rounds=8, seed=0, sampled=None, every_element=True, joint=None
+):
     """Test `step` against `model`'s draws. `sampled` is the step's model, if that is another."""
-    chains, joint = int(chains * EFFORT), Joint(model, seed)
+    chains, joint = int(chains * EFFORT), joint or Joint(model, seed)
     holders = [(sampled or model)[name] for name in joint.data]
     original = [holder.get_value() for holder in holders]
 
@@ -181,18 +199,26 @@ def run(model, step, *, chains=1000, rounds=8, seed=0, sampled=None, every_eleme
     reference = joint.draw(2 * chains * rounds)
     states = [state := joint.draw(chains)]
     moved = {value.name: False for part in flatten_steps(step) for value in part.vars}
+    changes = defaultdict(float)
     for _ in range(rounds):
         points = [step.step(point_of(state, chain))[0] for chain in range(chains)]
         new = {name: np.array([point[name] for point in points]) for name in joint.names}
         for name in moved:
             moved[name] |= (~np.isclose(new[name], state[name], rtol=1e-9, atol=0)).any(0)
         states.append(state | new)
+        before, after = joint.densities(state), joint.densities(states[-1])
+        for name in before:
+            changes[name] += after[name] - before[name]
         state = joint.with_new_data(states[-1])
     for holder, value in zip(holders, original, strict=True):
         holder.set_value(value)
 
     pooled = {name: np.concatenate([s[name] for s in [*states, reference]]) for name in state}
-    z = {}
+    z = {
+        f"{name}, across a step": change.sum() / np.sqrt(change @ change)
+        for name, change in changes.items()
+        if not change.std() < 1e-9
+    }
     for name, values in statistics(joint.with_fit(pooled)):
         ran, exact = np.split(values, [(rounds + 1) * chains])
         start, later = ran[:chains], ran[chains:].reshape(rounds, chains).mean(0)

@@ -45,6 +45,7 @@ def _shared(options):
     if outcome == "censored":
         options |= {"outcome": "continuous", "censored": (-0.3, 1.0)}
     priors = {}
+    options.setdefault("effects", "dp")
     groups = ["group", "group2"][: np.size(options["group"]) if "group" in options else 0]
     for group in [f"{g}_{j}" for g in groups for j in (1, 2)] if y == TWO else groups:
         priors[f"{group}_sd"] = pm.HalfNormal.dist(0.7)

@@ -5,31 +5,22 @@ from types import SimpleNamespace
 
 import geweke
 import numpy as np
-import pymc as pm
 import pytest
 from pymc.step_methods.compound import flatten_steps
 from small_models import TWO, index, surface, table
 
 import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
-from bnpreg.custom_steps.engine.surrogate import StandIn
-from bnpreg.custom_steps.engine.term import Likelihood
-from bnpreg.custom_steps.families import latent_normal
+from bnpreg.custom_steps.engine.family import FamilyUpdater
+from bnpreg.custom_steps.engine.surrogate import Surrogate
+from bnpreg.custom_steps.families import dp_noise
 from bnpreg.custom_steps.families.covariance import Covariance
-from bnpreg.custom_steps.families.latent_normal import LatentNormal
-from bnpreg.custom_steps.families.pymc import Poisson
+from bnpreg.custom_steps.families.pymc import PoissonUpdater
 from bnpreg.custom_steps.general import MirrorMetropolis
 from bnpreg.custom_steps.paper.inverse_wishart import InverseWishartProposal
-from bnpreg.custom_steps.terms import dp_curves as careful_effects
-from bnpreg.custom_steps.terms import dp_effects as effects
-from bnpreg.custom_steps.terms import spline as link
-from bnpreg.custom_steps.terms import surface_hamiltonian
-from bnpreg.custom_steps.terms.direction import Direction
-from bnpreg.custom_steps.terms.dp_effects import DPEffects
-from bnpreg.custom_steps.terms.dp_nested import Nested
+from bnpreg.custom_steps.terms import dp_effects, spline, surface_hamiltonian
 from bnpreg.custom_steps.terms.single_knots import SingleKnots
-from bnpreg.custom_steps.terms.spline import Link
-from bnpreg.custom_steps.terms.surface_moves import SurfaceMoves
+from bnpreg.custom_steps.terms.surface_moves import SurfaceUpdater
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
@@ -62,6 +53,11 @@ FAST = {
         outcome="negative_binomial", group="school", effects="normal"
     ),
     "index-repeated-rows-binary": lambda: index(data=REPEATED, outcome="binary"),
+    "index-mixture-groups": lambda: index(noise="dp", group=BOTH, effects="dp_mixture"),
+    "index-mixture-binary": lambda: index(outcome="binary", group="school", effects="dp_mixture"),
+    "surface-two-mixture": lambda: surface(
+        y=TWO, group="school", effects="dp_mixture", scales="sd"
+    ),
     "surface": lambda: surface(),
     "surface-two": lambda: surface(y=TWO, select_knots=True),
     "surface-two-dp-groups": lambda: surface(
@@ -120,48 +116,32 @@ def test_fast_steps(name):
 @pytest.mark.parametrize("outcome", ["continuous", "ordinal"])
 def test_moves_on_the_summary_in_later_sweeps(outcome, monkeypatch):
     """Only a draw of many sweeps repeats them, so they are forced here."""
-    monkeypatch.setattr(latent_normal, "SUMMARY_PERIOD", 1)
+    monkeypatch.setattr(dp_noise, "SUMMARY_PERIOD", 1)
     model = index(noise="dp_skew", outcome=outcome)
     geweke.check(model, default_steps(model, sweeps=3), rounds=4)
-
-
-def tuned_to(monkeypatch, module, share):
-    """Tuning chooses among the moves of group effects by the share that passes."""
-    monkeypatch.setattr(module, "Passes", lambda _: SimpleNamespace(share=share, record=float))
 
 
 @pytest.mark.parametrize("collapsed", [False, True])
 def test_repeated_rounds_of_the_dp_effects(collapsed, monkeypatch):
     """Only tables of thousands of rows take several rounds in a sweep, so they are forced here."""
-    monkeypatch.setattr(DPEffects, "_rounds", lambda self: 3)
-    tuned_to(monkeypatch, effects, collapsed)
+    monkeypatch.setattr(dp_effects, "ROUND_ROWS", (8, 0))
+    monkeypatch.setattr(
+        dp_effects, "PassRate", lambda: SimpleNamespace(share=collapsed, learn=float)
+    )
     model = index(data=table(24, 12), group=BOTH, effect_atoms=6)
-    geweke.check(model, default_steps(model, sweeps=1))
-
-
-@pytest.mark.parametrize(
-    ("outcome", "share"), [("continuous", 1), ("poisson", 1), ("continuous", 0.2)]
-)
-def test_nested_dp_effects(outcome, share, monkeypatch):
-    """Only a `share` of the likelihood is the planted error."""
-    monkeypatch.setattr(DPEffects, "_move", lambda *_: None)  # which would mask an error
-    _wrap(monkeypatch, Nested, "_summed", lambda right, *rest: share * right(*rest))
-    priors = {"y_variance": pm.InverseGamma.dist(4, 0.5)} if outcome == "continuous" else {}
-    model = index(data=NESTED, group=BOTH, outcome=outcome, priors=priors)
-    failures = geweke.run(model, default_steps(model), chains=1000, rounds=4).failures
-    assert bool(failures) == (share != 1), failures
+    geweke.check(model, default_steps(model, sweeps=1), chains=500)
 
 
 def test_each_response_has_its_nested_move():
     [step] = flatten_steps(default_steps(FAST["surface-two-nested"]()))
-    assert sum(len(getattr(term, "nested", ())) for term in step.conditional.terms) == 2
+    assert sum(move.name == "nested dp effects" for move in step.values.moves) == 2
 
 
 def with_own_masses(monkeypatch):
     """Knots get their own masses only among many covariates, so they are forced here."""
     monkeypatch.setattr(surface_hamiltonian, "FEW_DIMENSIONS", 0)
     monkeypatch.setattr(surface_hamiltonian, "DISTANCE", (3.0, 3.0))
-    monkeypatch.setattr(SurfaceMoves, "_move_knots", lambda self: None)
+    monkeypatch.setattr(SurfaceUpdater, "_move_knots", lambda *_: None)
     return surface(y=TWO, surface_knots=3, additive_knots=0)
 
 
@@ -243,27 +223,24 @@ def _wrap(monkeypatch, owner, name, wrong):
     monkeypatch.setattr(owner, name, lambda *arguments: wrong(right, *arguments))
 
 
-def inflated_precision(monkeypatch):
-    _wrap(monkeypatch, LatentNormal, "root", lambda right, self: 1.2 * right(self))
-    return index()
-
-
 def forgotten_prior(monkeypatch):
     def wrong(right, self):
         right(self)
         self.index.pull.fill(0)
 
-    _wrap(monkeypatch, Link, "evaluate", wrong)
+    _wrap(monkeypatch, spline.SplineUpdater, "evaluate", wrong)
     return index()
 
 
 def stale_data(monkeypatch):
-    def wrong(right, self, mean):
-        y = self.y
-        right(self, mean)
-        self.y, self.work.latent[:], self.work.residual[:] = y, y, y - mean
+    def wrong(right, self):
+        data = self.values.model["y_observed"]
+        fresh = data.get_value()
+        data.set_value(self.y)
+        right(self)
+        data.set_value(fresh)
 
-    _wrap(monkeypatch, Likelihood, "enter", wrong)
+    _wrap(monkeypatch, FamilyUpdater, "enter", wrong)
     return index()
 
 
@@ -272,47 +249,25 @@ def miscounted_rows(monkeypatch):
     return index()
 
 
-def uncorrected_stand_in(monkeypatch):
-    always(monkeypatch, careful=False)
-    monkeypatch.setattr(StandIn, "test", lambda self, terms, propose, *_: (propose(), 1.0)[1])
+def uncorrected_surrogate(monkeypatch):
+    always(monkeypatch, stepwise=False)
+    monkeypatch.setattr(Surrogate, "test", lambda self, terms, propose, *_: (propose(), 1.0)[1])
     return index(outcome="poisson")
 
 
 def ignored_bend(monkeypatch):
-    monkeypatch.setattr(link, "NEVER", 0.0)
+    monkeypatch.setattr(spline, "NEVER", 0.0)
     return bent(degree=2)
 
 
 def ignored_ceiling(monkeypatch):
     _wrap(
-        monkeypatch, Poisson, "family", lambda right, self: (self.ceiling.fill(30), right(self))[1]
+        monkeypatch,
+        PoissonUpdater,
+        "likelihood",
+        lambda right, self: (self.ceiling.fill(30), right(self))[1],
     )
     return FAST["index-poisson-ceiling"]()
-
-
-def uncorrected_floor(monkeypatch):
-    _wrap(
-        monkeypatch,
-        Covariance,
-        "trade",
-        lambda right, self, mix: right(self, mix._replace(floor=0.0)),
-    )
-    return surface(y=TWO, noise="dp", surface_knots=0, additive_knots=0, priors={"y_floor": 2.0})
-
-
-def sorted_sticks(monkeypatch):
-    monkeypatch.setattr(DPEffects, "tidy", lambda self: self.mixture.sticks.sort())
-    return index(group="school")
-
-
-def collapsed_on_doubled_weights(monkeypatch):
-    def wrong(right, self, *arguments):
-        right(self, *arguments)
-        move, weights = self._repartition, self.groups.items[1]
-        self._repartition = lambda rounds: (weights.__imul__(2), move(rounds))[1]
-
-    _wrap(monkeypatch, DPEffects, "__init__", wrong)
-    return index(group="school")
 
 
 def spares_from_a_wider_prior(monkeypatch):
@@ -327,16 +282,12 @@ def spares_from_a_wider_prior(monkeypatch):
 @pytest.mark.parametrize(
     "plant",
     [
-        inflated_precision,
         forgotten_prior,
         stale_data,
         miscounted_rows,
-        uncorrected_stand_in,
+        uncorrected_surrogate,
         ignored_bend,
         ignored_ceiling,
-        uncorrected_floor,
-        sorted_sticks,
-        collapsed_on_doubled_weights,
         spares_from_a_wider_prior,
     ],
 )
@@ -352,7 +303,7 @@ def test_the_harness_finds_a_variable_that_never_moves(monkeypatch):
     assert result.stuck == ["y_variance_log__"]
 
 
-CAREFUL = {
+STEPWISE = {
     "binary": {"outcome": "binary", "group": "school", "degree": 2},
     "ordinal-dp": {
         "outcome": "ordinal",
@@ -365,39 +316,14 @@ CAREFUL = {
 }
 
 
-def always(monkeypatch, careful):
+def always(monkeypatch, stepwise):
     """Tuning chooses how often sweeps test each move, so each kind of sweep is forced here."""
-    monkeypatch.setattr(StandIn, "_careful", lambda self: float(careful))
+    monkeypatch.setattr(Surrogate, "_stepwise", lambda self: float(stepwise))
 
 
-@pytest.mark.parametrize("careful", [False, True])
-@pytest.mark.parametrize("name", CAREFUL)
-def test_each_kind_of_sweep_against_a_stand_in(name, careful, monkeypatch):
-    always(monkeypatch, careful)
-    model = index(**CAREFUL[name])
+@pytest.mark.parametrize("stepwise", [False, True])
+@pytest.mark.parametrize("name", STEPWISE)
+def test_each_kind_of_sweep_against_a_surrogate(name, stepwise, monkeypatch):
+    always(monkeypatch, stepwise)
+    model = index(**STEPWISE[name])
     geweke.check(model, default_steps(model), chains=500, rounds=5)
-
-
-@pytest.mark.parametrize(
-    ("outcome", "kind", "share"),
-    [("poisson", "dp", 1), ("binary", "normal", 1), ("poisson", "dp", 0.5)],
-)
-def test_an_exact_test_for_each_atom_and_label(outcome, kind, share, monkeypatch):
-    """Only a `share` of the likelihood is the planted error."""
-    always(monkeypatch, careful=True)
-    tuned_to(monkeypatch, careful_effects, 0)
-    _wrap(monkeypatch, careful_effects.CarefulEffects, "_exact", lambda f, *rest: share * f(*rest))
-    model = index(group="school", outcome=outcome, effects=kind)
-    failures = geweke.run(model, default_steps(model), chains=2000, rounds=4).failures
-    assert bool(failures) == (share != 1), failures
-
-
-@pytest.mark.parametrize("share", [1, 0.1])
-def test_jumps_of_the_direction_alone(share, monkeypatch):
-    """Only a `share` of the evidence is the planted error."""
-    monkeypatch.setattr(Direction, "move", lambda *_: None)
-    _wrap(monkeypatch, Link, "log_evidence", lambda right, self: share * right(self))
-    model = index(data=REPEATED, degree=2, priors={"y_variance": pm.InverseGamma.dist(4, 0.2)})
-    result = geweke.run(model, default_steps(model, sweeps=4), chains=2000, rounds=4)
-    assert bool(result.failures) == (share != 1), result.failures
-    assert not result.stuck

@@ -56,7 +56,7 @@ def some_spline(rng, degree, rows=60, count=7, bend=np.inf):
     knots, u = np.sort(rng.normal(size=count)), 1.5 * rng.normal(size=rows)
     piece = np.searchsorted(knots, u).astype(np.uint32)
     included, polynomial = rng.integers(2, size=count), rng.normal(size=degree + 1)
-    curve = spline.Spline(
+    curve = spline.Curve(
         knots, included, rng.normal(size=count), polynomial, u, piece, 0 * u, bend, MARGIN
     )
     curve.value[:] = dense_value(curve, u)
@@ -146,7 +146,7 @@ def some_index(rng):
     x -= x.mean(0)
     metric, omega = index_metric(x), np.array([0.6, -0.48, 0.64])
     A = whitener(metric)
-    index = direction.Index(omega, x.T.copy(), A, np.linalg.inv(A), rng.normal(size=3))
+    index = direction.Axis(omega, x.T.copy(), A, np.linalg.inv(A), rng.normal(size=3))
     return index, x @ omega / np.sqrt(omega @ metric @ omega)
 
 
@@ -283,7 +283,7 @@ def test_latent_responses_from_a_mixture(rng, ends, inflation):
 def test_an_atoms_variance_given_its_rows(rng, floor):
     mix = some_mixture()[0]._replace(floor=floor, free_locations=False)
     mix.counts[:], mix.shape[0], errors = [5, 0, 0, 0], 2.0, 0.6 * rng.normal(size=5)
-    rows, state = noise.Rows(*np.ones((5, 5)), np.zeros(5, int), errors), new_state(rng)
+    rows, state = noise.Errors(*np.ones((5, 5)), np.zeros(5, int), errors), new_state(rng)
     grid = np.geomspace(1e-3, 1e3, 20_000)
     fit = stats.norm(0, np.sqrt(floor + grid)).logpdf(errors[:, None]).sum(0)
     chances = special.softmax(fit + stats.invgamma(2).logpdf(grid) + np.log(grid))
@@ -300,7 +300,7 @@ def test_an_atoms_variance_given_its_rows(rng, floor):
 def test_groups_are_gathered_and_scattered(rng):
     codes, old = rng.integers(4, size=30).astype(np.uint32), rng.normal(size=4)
     y, weight = rng.normal(size=30), rng.gamma(2, size=30)
-    groups = effects.Groups(codes, y - old[codes], weight, old, np.ones((3, 4)))
+    groups = effects.Intercepts(codes, y - old[codes], weight, old, np.ones((3, 4)))
     effects.gather(groups)
     totals, weights = np.array([weight * y, weight]) @ np.eye(4)[codes]
     np.testing.assert_allclose(groups.items[:2], [totals / weights, weights])

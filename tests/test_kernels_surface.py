@@ -274,7 +274,7 @@ def test_the_force_is_the_gradient_of_what_a_trajectory_conserves(rng, d):
     z = rng.normal(size=(2, 16))
     knots = Knots(positions, centres, root, np.linalg.inv(root), z, np.ones(2), 2)
     hypers = np.column_stack([np.ones((3 * d + 2, 2)), rng.gamma(2, 0.1, (3 * d + 2, 5))])
-    target = hamiltonian.Target(system, P, np.eye(d) + 0.4, knots, hypers)
+    target = hamiltonian.Geometry(system, P, np.eye(d) + 0.4, knots, hypers)
     masses = hamiltonian.Masses(np.array([0.1, 2]), *rng.normal(size=(2, 3)), np.ones(2), root)
 
     def at(x):

@@ -9,12 +9,11 @@ from scipy import special, stats
 from test_kernels_index import basis, some_spline
 
 from bnpreg.custom_steps.engine.values import fixed
-from bnpreg.custom_steps.kernels import arithmetic, families, group_curves, spline
-from bnpreg.custom_steps.kernels import surrogate as surrogate
-from bnpreg.custom_steps.kernels.effects import Groups
-from bnpreg.custom_steps.kernels.mixture import Curves
+from bnpreg.custom_steps.kernels import arithmetic, families, group_curves, spline, surrogate
+from bnpreg.custom_steps.kernels.effects import Intercepts
+from bnpreg.custom_steps.kernels.mixture import Profiles
 from bnpreg.custom_steps.kernels.random import new_state
-from bnpreg.custom_steps.kernels.spline_hamiltonian import glide, transpose
+from bnpreg.custom_steps.kernels.spline_hamiltonian import transpose, update_coefficients
 
 ROWS = 60
 Y = np.arange(ROWS) % 3.0
@@ -100,8 +99,10 @@ def test_a_tied_move_always_passes_under_a_normal_likelihood(rng):
 def test_a_groups_curve_follows_its_likelihood(rng, rows, dense):
     codes, effects, others = np.arange(ROWS) // 5, rng.normal(size=12), rng.normal(size=ROWS) / 3
     fit = fitted(rows, others, others + effects[codes])
-    groups = Groups(codes.astype(np.uint32), fit.residual, fit.weight, effects, np.ones((3, 12)))
-    curves = Curves(np.ones(12), np.zeros((12, group_curves.NODES + 1, 4)), np.ones(12))
+    groups = Intercepts(
+        codes.astype(np.uint32), fit.residual, fit.weight, effects, np.ones((3, 12))
+    )
+    curves = Profiles(np.ones(12), np.zeros((12, group_curves.NODES + 1, 4)), np.ones(12))
     group_curves.fit_groups(rows, fit, groups, curves, 1.0)
     atoms, found = rng.uniform(-0.6, 0.6, (2, 12)), np.empty((2, 12))
     for values, out in zip(atoms, found, strict=True):
@@ -118,8 +119,8 @@ def test_a_curve_has_its_wall_though_tuning_saw_the_group_far_from_it():
     codes, effects = np.arange(ROWS) // 20, np.array([-9.0, 0, 0])
     rows = families.Rates(Y * (codes > 0), np.inf * ONES)
     fit = fitted(rows, effects[codes], effects[codes])
-    groups = Groups(codes.astype(np.uint32), fit.residual, fit.weight, effects, np.ones((3, 3)))
-    curves = Curves(np.ones(3), np.zeros((3, group_curves.NODES + 1, 4)), np.ones(3))
+    groups = Intercepts(codes.astype(np.uint32), fit.residual, fit.weight, effects, np.ones((3, 3)))
+    curves = Profiles(np.ones(3), np.zeros((3, group_curves.NODES + 1, 4)), np.ones(3))
     group_curves.fit_groups(rows, fit, groups, curves, 1.0)
     found = np.empty((2, 3))
     for atoms, out in zip((effects, np.zeros(3)), found, strict=True):
@@ -140,7 +141,7 @@ def test_a_glide_conserves_energy_in_short_steps(rng):
     (rows, dense), curve = FAMILIES["open"], some_spline(rng, 2)
     prior = spline.SplinePrior(np.array([0.3, -0.2, 0]), np.ones(3), fixed(0.6), np.ones(7))
     before, fit = curve.value.copy(), fitted(rows, 0 * ONES, curve.value)
-    own = glide(new_state(rng), curve, prior, rows, fit, 0.001, 200)
+    own = update_coefficients(new_state(rng), curve, prior, rows, fit, 0.001, 200)
     gain = (dense(curve.value) - dense(before)).sum()
     assert abs(gain) > 1 and abs(own + gain) < 1e-3
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import bnpreg as bnp
 from bnpreg.custom_steps.kernels import arithmetic
-from bnpreg.custom_steps.terms.spline import Link
+from bnpreg.custom_steps.terms.spline import SplineUpdater
 from bnpreg.models.data.far_values import far_value
 from bnpreg.models.scaling import compress, decompress
 from bnpreg.models.terms.pilot import index_metric, pilot_direction, whitener
@@ -95,7 +95,7 @@ def test_a_draw_that_cannot_be_computed_is_rejected_and_reported(fault, monkeypa
                 raise fault
             link.spline.coefficients[0] = fault
 
-    monkeypatch.setattr(Link, "finish", finish)
+    monkeypatch.setattr(SplineUpdater, "finish", finish)
     idata = sample(model)
     assert all(np.isfinite(draws).all() for draws in idata["posterior"].values())
     repeated = np.diff(idata["posterior"]["y_variance"]) == 0

@@ -1,7 +1,7 @@
 """What the engine asks of a family, and the sweep that all families share."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -16,7 +16,7 @@ from bnpreg.models.families.links import mean_of
 class FamilyUpdater:
     """Gives each of its predictors a working likelihood, and updates its own variables."""
 
-    distributions: ClassVar[tuple]  # of the observed variables that it takes
+    distributions: Any  # of the observed variables that it takes
     uses_blas = False
     summed = False  # whether the terms may move with any latent responses summed out
 

@@ -33,8 +33,8 @@ class Predictor:
         values = self._values
         alone = len(values.graph.users(total)) <= 1
         if alone and made_by(source(total), Columns) and base is self.work:
-            for work, column in zip(self._responses, source(total).owner.inputs, strict=True):
-                yield from self._terms(column, work, multiplier)
+            for view, column in zip(self._responses, source(total).owner.inputs, strict=True):
+                yield from self._terms(column, view, multiplier)
         elif alone and (parts := self._parts(source(total))):
             for part, factor in parts:
                 both = (

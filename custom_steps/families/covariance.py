@@ -1,6 +1,7 @@
 """The updater of the noise's variance, or of several responses' covariance."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -45,7 +46,7 @@ class Covariance:
 
     def _with_terms(self, rows: float, scatter: np.ndarray) -> tuple[float, np.ndarray]:
         """And with a matrix's own prior."""
-        added = [term.prior_rows() for term in self.terms]
+        added: list[tuple[Any, Any]] = [term.prior_rows() for term in self.terms]
         added += [(self.nu, self.scale)] if self.hyper is None else []
         return rows + sum(more for more, _ in added), scatter + sum(more for _, more in added)
 

@@ -52,7 +52,6 @@ class NoiseMixture:
         self._rebreak = bind(rebreak, state, mixture, rows.labels[:0])
         self._on_summary = values.move("noise on a summary", self._move_on_summary)
         self._given_labels = values.move("noise atoms", self._move_given_labels)
-        self.translation = values.move("noise translation", self._translate)
 
     def update(self, first: bool, thorough: bool) -> None:
         """Draw each row's atom, and give the row its precision and location."""
@@ -104,7 +103,7 @@ class NoiseMixture:
             ratio += multiply(hyper, power * log_factor) if hyper[FREE] else 0
         return ratio + log_prior() if mix.variances.min() > 0 else -np.inf
 
-    def _translate(self, term: TermUpdater) -> None:
+    def translate(self, term: TermUpdater) -> None:
         """Shift the occupied locations against the term's constant, by Gibbs."""
         mix, rows, (curvature, slopes) = self.mixture, self._rows, term.linear_prior(0)
         sd, own = 1 / rows.root, mix.locations[mix.counts > 0] / mix.spread[VALUE]

@@ -19,7 +19,7 @@ from bnpreg.models.graph import made_by, parameters, source
 
 
 class LatentNormal(FamilyUpdater):
-    distributions: Any = (ContinuousRV,)
+    distributions: tuple = (ContinuousRV,)
 
     def build(self) -> None:
         values, work, (d, n) = self.values, self.work, self.work.residual.shape
@@ -36,7 +36,11 @@ class LatentNormal(FamilyUpdater):
         self.covariance = Covariance(values, z.variance, self.rv, self.terms, not skew)
         self._move_covariance = values.move("variance", self._update_covariance)
         self._trade = values.move("variance against the atoms", self._trade_with_atoms)
-        self._translation = values.move("variance translation", self._trade_with_log_variance)
+        self._translations = [values.move("noise translation", self._trade_with_mean)] * skew
+        if self.log_variance:
+            self._translations += [
+                values.move("variance translation", self._trade_with_log_variance)
+            ]
 
     def _add_log_variance(self, total: Any) -> None:
         self._limit, self.log_variance, self._log_variance = np.inf, None, np.zeros(len(self.y))
@@ -55,12 +59,10 @@ class LatentNormal(FamilyUpdater):
             work.location_scale = LocationScale(*own_rows, self.root, self._release, self._restore)
 
     def own_cost(self) -> float:
-        varying = self.log_variance and self.log_variance.moving
-        return (
-            5
-            + 20 * bool(self.dp)
-            + (self.log_variance.work.surrogate.cost() + 20 if varying else 0)
-        )
+        own = 5 + 20 * bool(self.dp)
+        if self.log_variance and self.log_variance.moving:
+            return own + 20 + self.log_variance.work.surrogate.cost()
+        return own
 
     def root(self) -> float:
         """One over the noise's overall sd. With several responses `work.noise` holds the scale."""
@@ -143,8 +145,13 @@ class LatentNormal(FamilyUpdater):
         self.rows.weight[:] *= np.exp(t)
         self.work.noise[:] *= np.exp(-t)
 
+    def _trade_with_mean(self, reverse: bool) -> None:
+        if self.dp and self.dp.owned and (term := self.mean.level()):
+            self.settle_latents()
+            self.dp.translate(term)
+
     def _trade_with_log_variance(self, reverse: bool) -> None:
-        """The same with a constant in the log variance, proposed from its own conditional prior."""
+        """Trade the noise's scale with a constant in the log variance, proposed from its own conditional prior."""
         term = self.log_variance and self.log_variance.level()
         scale = (
             self.covariance
@@ -172,7 +179,5 @@ class LatentNormal(FamilyUpdater):
 
     def finish(self) -> None:
         super().finish()
-        if self.dp and self.dp.skew and self.dp.owned and (term := self.mean.level()):
-            self.settle_latents()
-            self.dp.translation(term)
-        self._translation()
+        for move in self._translations:
+            move()

@@ -15,7 +15,7 @@ from bnpreg.models.graph import made_by, parameters, source
 
 
 class NormalUpdater(FamilyUpdater):
-    distributions: Any = (pm.Normal,)
+    distributions: tuple = (pm.Normal,)
 
     def build(self) -> None:
         self._sd = self.values.array(parameters(self.rv)[-1], self.y.shape)
@@ -44,7 +44,7 @@ class StudentTUpdater(NormalUpdater):
 class LogisticUpdater(FamilyUpdater):
     """It and its subclasses move against a surrogate."""
 
-    distributions: Any = (pm.Bernoulli, pm.Binomial)
+    distributions: tuple = (pm.Bernoulli, pm.Binomial)
 
     def build(self) -> None:
         values, self.counts = self.values, self.y.astype(float)

@@ -48,7 +48,7 @@ class InverseWishartProposal(Step):
                 shared = family.covariance.terms
                 if (
                     len(shared) == 1
-                    and getattr(shared[0], "owned", 0)
+                    and getattr(shared[0], "owned", False)
                     and shared[0].work is family.work
                 ):
                     self.blocks.append((family, family.covariance, shared[0]))

@@ -30,6 +30,7 @@ from bnpreg.models.terms.effects import AtomOf, Effects
 PAIR_MOVES, SPLITS = 30, 6  # in a round: of blocked Gibbs, and with the atoms integrated out
 PAIR_SHARE = 0.35  # of blocked rounds
 MOST_ROUNDS = 8
+ROUND_ROWS = 150, 8  # that earn one more round: a fixed number, and some for each group
 FEW_CLUSTERS = 10
 START_CLUSTERS = 8
 
@@ -50,6 +51,7 @@ class DPEffectsUpdater(TermUpdater):
     """Each group has a label, and takes that atom as its effect."""
 
     op = Effects
+    _exact: ExactAtoms | None = None
 
     @classmethod
     def match(cls, values: Values, work: Working, variable: Variable, alone: bool) -> bool:
@@ -80,10 +82,12 @@ class DPEffectsUpdater(TermUpdater):
             bind(scatter, groups, self.atoms, self.labels),
         )
         # Given the groups' totals, a round costs no pass over the rows.
-        self._rounds = int(np.clip(round(len(self.codes) / (150 + 8 * count)), 1, MOST_ROUNDS))
+        self._rounds = int(
+            np.clip(round(len(self.codes) / np.dot(ROUND_ROWS, (1, count))), 1, MOST_ROUNDS)
+        )
         shared = values.state, mixture, groups.items, self.labels
         self._repartition = bind(repartition, *shared, SPLITS, self._rounds)
-        self._stages, self._exact = self.round(None), None
+        self._stages = self.round(None)
         self.moves = [self.move("dp effects", self._move, self._suits)]
 
     @classmethod

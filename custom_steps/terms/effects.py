@@ -66,10 +66,12 @@ class GroupTerm(TermUpdater):
         (count, size), self.codes = traced.shape, read_codes(values, self.variable, len(traced))
         prior = self._own(source(effects), size) if alone else None
         self.owned, self.multiplied = prior is not None, work is not work.base
-        centre, *hypers, atoms, mix = prior or self._normal(np.tile(fixed(1), (size, 1)))
+        prior = prior or self._normal(np.tile(fixed(1), (size, 1)))
+        centre, sd, partials, within, atoms, mix = prior
         scratch = np.zeros((size, count)), np.zeros(count, np.int64), 0 * atoms
+        root = np.zeros((size, size))
         self.groups = groups = population.Groups(
-            traced, centre, *hypers, atoms, mix, *scratch, *np.zeros((2, size, size))
+            traced, centre, sd, partials, within, atoms, mix, *scratch, root, root.copy()
         )
         self.design = np.ones((size, len(self.codes)))
         if design:

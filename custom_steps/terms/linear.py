@@ -58,7 +58,7 @@ class LinearUpdater(TermUpdater):
         fixed = made_by(rv, pm.MvNormal) and not is_random(parameters(rv)[1])
         few = (
             made_by(source(variable), LinearCombination)
-            or np.size(values.point.get(rv.name)) <= MOST_SLOPES
+            or np.size(values.point.get(rv.name, 0)) <= MOST_SLOPES
         )
         return few and values.graph.plain(rv, pm.MvNormal if fixed else pm.Normal)
 

@@ -56,7 +56,11 @@ class JointDraw:
         for j, (term, level) in enumerate(zip(chain, levels, strict=False)):
             up, down = [bind(population.eliminate, term.groups, level)] * (j + 1 < len(levels)), []
             for k, outer in enumerate(levels[j + 1 :], j + 1):
-                place = level, ends[k] - ends[j], multilevel.runs_of(_held(term, codes[k]))
+                place = (
+                    level,
+                    ends[k] - ends[j],
+                    multilevel.runs_of(np.asarray(_held(term, codes[k]))),
+                )
                 up.append(bind(multilevel.absorb, *place, outer.gram))
                 down.append(bind(multilevel.condition, *place, outer.change))
             draw = bind(population.draw_groups, state, term.groups, level, residual)

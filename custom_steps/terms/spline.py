@@ -40,6 +40,7 @@ def _is_index(u: Variable) -> bool:
 
 class SplineUpdater(TermUpdater):
     op = Spline
+    _kernel: Callable | None = None
 
     @classmethod
     def match(cls, values: Values, work: Working, variable: Variable, alone: bool) -> bool:
@@ -84,8 +85,8 @@ class SplineUpdater(TermUpdater):
             margin=MARGIN,
         )
         if self.index:
-            shared = self.index, self.spline, self.moving
-            self._place = bind(direction.place, *shared, self.index.omega, self._slope)
+            axis = self.index, self.spline, self.moving
+            self._place = bind(direction.place, *axis, self.index.omega, self._slope)
         self.prior = self._own_spline() if alone else None
         self.has_level, self.moving_columns = bool(self.prior), is_random(u)
         if self.prior:
@@ -94,7 +95,7 @@ class SplineUpdater(TermUpdater):
             self.moves = [
                 self.move("spline", lambda reverse: self._update(work.root.thorough, reverse))
             ]
-            self._step, self._kernel = StepSize(0.5, 0.75, largest=1.0), None
+            self._step = StepSize(0.5, 0.75, largest=1.0)
             self._exact = self.move("coefficients", self._move_exactly, self._step, exact=True)
 
     def _own_spline(self) -> spline.SplinePrior | None:

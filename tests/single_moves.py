@@ -1,0 +1,163 @@
+"""Each move alone, on data that say enough to show a small error in it."""
+
+from functools import cache
+
+import geweke
+import numpy as np
+import pymc as pm
+from small_models import TWO, around, index, surface, table
+
+import bnpreg as bnp
+from bnpreg.custom_steps.assignment import DefaultSteps
+from bnpreg.custom_steps.engine.moves import Move
+from bnpreg.custom_steps.engine.surrogate import Surrogate
+from bnpreg.models.parameters import ours
+
+DATA = table(48, 8).assign(town=lambda rows: rows["school"].isin(["s0", "s1", "s2"]))
+REPEATED = DATA.assign(**table(8)[["a", "b", "c"]].iloc[[*range(8)] * 6].to_dict("list"))
+QUIET = {"y_variance": pm.InverseGamma.dist(6, 0.8)}
+X = DATA[["a", "c"]].to_numpy()
+
+
+def groups(name="school", slopes=X[:, 1], mixed=True, sd=0.5):
+    options = {"slopes": slopes, "sd": around(sd, 0.4), "correlation": 2.0}
+    if not mixed:
+        return bnp.normal_effects(name, DATA[name], **options)
+    shape = {"concentration": pm.Gamma.dist(3, 2), "within": pm.Beta.dist(2, 2)}
+    return bnp.dp_mixture_effects(name, DATA[name], atoms=4, **shape, **options)
+
+
+def line(name="line", sd=0.4):
+    prior = pm.MvNormal.dist([0.1, 0.0], sd**2 * np.array([[1, 0.5], [0.5, 1]]))
+    return ours(pm.Normal(f"{name}_level", 0.2, sd)) + bnp.linear(name, X, coefficients=prior)
+
+
+def curve(name, column="a"):
+    prior = pm.Normal.dist([0.1, 0.1], 0.4)
+    options = {"knots": 3, "degree": 1, "slab": around(0.2), "polynomial": prior}
+    return bnp.free_knot_spline(name, DATA[column].to_numpy(), **options)
+
+
+def by_hand(mean, log_variance=None, counts=False, **noise):
+    with pm.Model() as model:
+        observed = pm.Data("y_observed", DATA["count" if counts else "continuous"].to_numpy())
+        if counts:
+            pm.Poisson("y", pm.math.exp(1 + mean()), observed=observed)
+        else:
+            noise = noise or {"variance": QUIET["y_variance"]}
+            block = bnp.dp_normal if "rate" in noise else bnp.normal
+            block(
+                "y",
+                mean(),
+                observed=observed,
+                log_variance=log_variance and log_variance(),
+                **noise,
+            )
+    return model
+
+
+DP = {"atoms": 4, "shape": around(3, 0.4), "rate": pm.Gamma.dist(5, 5), "floor": 0.1}
+MODELS = {
+    "index": lambda: index(data=DATA, priors=QUIET, degree=2),
+    "repeated": lambda: index(data=REPEATED, priors=QUIET, group="school", effects="dp_mixture"),
+    "varying": lambda: index(data=DATA, heteroscedastic=True, priors=QUIET),
+    "skew": lambda: index(data=DATA, noise="dp_skew"),
+    "ordinal": lambda: index(data=DATA, outcome="ordinal", priors=QUIET),
+    "counts": lambda: index(data=DATA, outcome="negative_binomial", group="school"),
+    "nested dp": lambda: index(data=DATA, group=["school", "town"], priors=QUIET),
+    "surface": lambda: surface(data=DATA, priors=QUIET),
+    "gram": lambda: surface(data=DATA, gram_prior=["surface"], additive_knots=0, priors=QUIET),
+    "two": lambda: surface(data=DATA, y=TWO, noise="dp", scales="sd", priors={"y_floor": 0.1}),
+    "nested": lambda: by_hand(lambda: line() + groups() + groups("town", mixed=False)),
+    "poisson": lambda: by_hand(lambda: line(sd=0.15) + groups(sd=0.2), counts=True),
+    "multiplied": lambda: by_hand(
+        lambda: (
+            curve("f") * (X[:, 1] > 1) - curve("g", "b") / X[:, 1] + groups(slopes=None) * X[:, 0]
+        )
+    ),
+    "variance": lambda: by_hand(line, lambda: curve("h") + groups(slopes=None, mixed=False)),
+    "dp variance": lambda: by_hand(
+        line, lambda: groups(slopes=None), skew=True, spread=around(0.5), **DP
+    ),
+}
+# A model, then any moves that hold the one under test, and then that one.
+CASES = [
+    ("index", "spline"),
+    ("index", "direction"),
+    ("index", "variance"),
+    ("index", "mirror"),
+    ("repeated", "jump"),
+    ("repeated", "translation"),
+    ("repeated", "effects"),
+    ("repeated", "between groups", "spline"),
+    ("repeated", "between groups", "direction"),
+    ("varying", "direction"),
+    ("varying", "effects"),
+    ("varying", "variance function's sd"),
+    ("skew", "noise on a summary"),
+    ("skew", "noise atoms"),
+    ("skew", "noise translation"),
+    ("ordinal", "cutpoints"),
+    ("counts", "dispersion"),
+    ("counts", "spline"),
+    ("counts", "coefficients"),
+    ("counts", "direction"),
+    ("counts", "dp profiles"),
+    ("counts", "dp atoms singly"),
+    ("nested dp", "dp effects"),
+    ("nested dp", "nested dp effects"),
+    ("surface", "surface"),
+    ("surface", "surface", "surface: shrinkages"),
+    ("surface", "surface", "surface: jointly"),
+    ("surface", "surface", "surface: knots"),
+    ("surface", "shrinkages given B"),
+    ("surface", "knots' names"),
+    ("gram", "surface", "surface: lengths"),
+    ("two", "variance"),
+    ("two", "variance against the atoms"),
+    ("nested", "effects"),
+    ("nested", "effects", "effects: covariance"),
+    ("nested", "effects", "effects: mixture"),
+    ("poisson", "effects", "effects: mixture", "effects: covariance"),
+    ("poisson", "each group", "each group: walk"),
+    ("poisson", "each group", "each group: from the prior"),
+    ("poisson", "each group", "each group: clusters"),
+    ("poisson", "given effects: covariance"),
+    ("poisson", "given effects: mixture"),
+    ("poisson", "effects' scale"),
+    ("multiplied", "spline"),
+    ("multiplied", "effects", "effects: covariance"),
+    ("variance", "spline"),
+    ("variance", "effects", "effects: covariance"),
+    ("variance", "each group", "each group: walk"),
+    ("variance", "variance translation"),
+    ("dp variance", "variance translation"),
+]
+
+
+@cache
+def prepared(name):
+    model = MODELS[name]()
+    [step] = DefaultSteps(model.value_vars, model, sweeps=1).methods
+    return model, step, geweke.Joint(model, 0)
+
+
+def run(patch, case, plant=None, **options):
+    """Geweke's test with every other move switched off, and the names of the moves that ran.
+
+    `plant(step, move, reverse)` runs in place of the move under test.
+    """
+    (model, step, joint), names, ran = prepared(case[0]), case[1:], set()
+
+    def call(move, reverse=False):
+        if move.name not in names:
+            return None
+        ran.add(move.name)
+        return plant(step, move, reverse) if plant and move.name == names[-1] else move.run(reverse)
+
+    patch.setattr(Move, "__call__", call)
+    patch.setattr(Surrogate, "_stepwise", lambda self: 1.0)
+    result = geweke.run(model, step, joint=joint, every_element=False, **options)
+    assert ran == set(names)
+    assert len(result.stuck) < len(step.vars)
+    return result
