@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import Any
@@ -242,7 +242,7 @@ def cross_validate_knots(
     spec, axes = model.spec, dict[str, list[Any]]()
     given = {"surface_knots": surface_knots, "additive_knots": additive_knots}
     given |= {"free_knots": free_knots, "knots": knots}
-    offered = [name for name in given if name in spec.open_options]
+    offered = [name for name in given if name in spec.term_options]
     for name, values in given.items():
         if values is not None:
             axes[name] = [
@@ -254,8 +254,7 @@ def cross_validate_knots(
 
     grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     scorers: dict[str, Scorer] = {
-        f" with {point}": partial(score_spec, replace(spec, options=spec.options | point))
-        for point in grid
+        f" with {point}": partial(score_spec, spec.with_options(point)) for point in grid
     }
     results = _validate(scorers, model.table, spec.schema, **keywords)
     scores = ("elpd", "se", "lpds", "joint_lpds")

@@ -1,6 +1,7 @@
 """The builders: a table and its terms in, a PyMC model out."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import wraps
 from inspect import signature
 from typing import Any
 
@@ -65,13 +66,23 @@ def _build(
     return Spec(builder, schema, plain_options(options), stored).with_terms(formula).build(table)
 
 
-def _with_shared_options[F: Callable[..., Regression]](builder: F) -> F:
-    """Show the keywords of every builder in this one's signature, in place of `**options`."""
+def _with_shared_options[**P](builder: Callable[P, Regression]) -> Callable[P, Regression]:
+    """Put the keywords of every builder in this one's signature, in place of `**options`."""
     own = signature(builder)
     shared = [p for p in signature(_build).parameters.values() if p.kind is p.KEYWORD_ONLY]
-    parameters = [*list(own.parameters.values())[:-1], *shared]
-    vars(builder)["__signature__"] = own.replace(parameters=parameters)
-    return builder
+    whole = own.replace(parameters=[*list(own.parameters.values())[:-1], *shared])
+
+    @wraps(builder)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> Regression:
+        if unknown := sorted(kwargs.keys() - whole.parameters):
+            raise TypeError(
+                f"{builder.__name__} has no option {unknown[0]!r}; it takes "
+                f"{', '.join(list(whole.parameters)[3:])}. Give a term's options to the term."
+            )
+        return builder(*args, **kwargs)
+
+    vars(checked)["__signature__"] = whole
+    return checked
 
 
 @_with_shared_options

@@ -19,8 +19,9 @@ from bnpreg.models.formula.group import Group
 from bnpreg.models.formula.likelihood import build_graph
 from bnpreg.models.formula.overlap import refuse_overlap
 from bnpreg.models.formula.parts import Parts, group_name, row_values
-from bnpreg.models.formula.predictor import Summand
+from bnpreg.models.formula.predictor import BuiltTerm
 from bnpreg.models.formula.registry import BARE, TERMS
+from bnpreg.models.formula.term import ModelTerm
 from bnpreg.models.limits import check_memory
 
 __all__ = ["Regression", "Spec", "group_name", "row_values"]
@@ -50,9 +51,17 @@ class Spec:
         return completed({"mean": [bare, *groups], "log_variance": []})
 
     @property
-    def open_options(self) -> set[str]:
-        """The options that some term leaves to `options`."""
-        return {key for term in every(self.terms) for key in term.defaults.keys() - term.options}
+    def term_options(self) -> set[str]:
+        return {key for term in every(self.terms) for key in term.defaults}
+
+    def with_options(self, options: Mapping[str, Any]) -> "Spec":
+        """The spec with these options in every term that takes them."""
+
+        def changed(term: ModelTerm) -> ModelTerm:
+            own = {key: value for key, value in options.items() if key in term.defaults}
+            return term.changed(options=term.options | own)
+
+        return self.with_terms({key: [*map(changed, own)] for key, own in self.terms.items()})
 
     def with_terms(self, formula: Formula) -> "Spec":
         stored = {key: [term.to_dict() for term in terms] for key, terms in formula.items()}
@@ -118,7 +127,7 @@ class Regression(pm.Model):
 
     spec: Spec
     table: pd.DataFrame
-    summands: list[Summand]
+    summands: list[BuiltTerm]
 
     def set_data(self, name: str, values: Any, coords: dict | None = None) -> None:
         """As PyMC's, but refuse values that the graph cannot hold.

@@ -293,6 +293,12 @@ def test_without_drops_columns_from_every_term():
     assert [block.name for block in refitted.summands] == ["mean", "linear", "smooth", "group"]
 
 
+def test_an_option_reaches_every_term_that_takes_it():
+    model = build(Smooth("a", knots=3), Index("b", "c"), Linear("dose"), variance=Smooth("b"))
+    coords = model.spec.with_options({"knots": 7}).refit(model.table).coords
+    assert [len(coords[f"{n}_knot"]) for n in ("smooth", "link", "log_variance_smooth")] == [7] * 3
+
+
 TABLE = DATA.assign(
     total=DATA.a + 2 * DATA.b,
     name=DATA.school.map("s{}".format),
@@ -370,6 +376,7 @@ def test_terms_that_only_resemble_those_are_built(x):
         (lambda: build("a", variance=["a", Linear("a")]), r"Linear\('a'\).*variance function"),
         (lambda: build(Group("school"), heteroscedastic=True), "needs a covariate"),
         (lambda: build("a", y="girl", outcome="binary", variance="a"), "binary.*variance="),
+        (lambda: build("a", knots=3), "regression has no option 'knots'.*to the term"),
         (lambda: build("a", group=Linear("b")), "Put Linear"),
     ],
 )
@@ -385,3 +392,10 @@ def test_too_many_levels_are_refused(term, limit):
     data["k"] = pd.Categorical(np.arange(3000) % 300)
     with pytest.raises(ValueError, match=f"300 levels in 'k', and the limit is {limit}.*Group"):
         build(term("a", by="k"), data=data)
+
+
+def test_dropped_rows_are_reported_at_the_users_line():
+    gaps = DATA.assign(district=DATA.district.mask(DATA.pupil == 0))
+    with pytest.warns(UserWarning, match=r"Dropped 1 of 72.*'district'") as caught:
+        build(Group("room", within="district"), data=gaps, missing="drop")
+    assert caught[0].filename == __file__

@@ -169,7 +169,7 @@ def _usable_rows(frame: Frame, columns: Sequence[Column], missing: str) -> np.nd
         warnings.warn(
             f"Dropped {dropped:,} of {filled.sum():,} rows, with missing values in "
             f"{', '.join(f'{name!r}: {count:,}' for name, count in gaps if count)}.",
-            stacklevel=5,
+            stacklevel=6,
         )
     return rows
 

@@ -12,11 +12,11 @@ from bnpreg.models.families.noise import dp_normal, normal, tie_floor
 from bnpreg.models.families.outcome_type import LatentOutcome, Recorded
 from bnpreg.models.formula.arguments import Formula
 from bnpreg.models.formula.parts import Parts
-from bnpreg.models.formula.predictor import Summand, build_predictor
+from bnpreg.models.formula.predictor import BuiltTerm, build_predictor
 from bnpreg.models.terms.variance_function import variance_function
 
 
-def build_graph(parts: Parts, formula: Formula) -> list[Summand]:
+def build_graph(parts: Parts, formula: Formula) -> list[BuiltTerm]:
     """Add all the variables to the model, and return the blocks of its predictors."""
     (first, *others), blocks = build_predictor(parts, "mean", formula["mean"])
     mean, family = sum(others, start=first), parts.schema.family
@@ -35,7 +35,7 @@ def build_graph(parts: Parts, formula: Formula) -> list[Summand]:
     return blocks + varying
 
 
-def _default_variance(parts: Parts, mean: Sequence[Summand]) -> list[Summand]:
+def _default_variance(parts: Parts, mean: Sequence[BuiltTerm]) -> list[BuiltTerm]:
     """A variance function of each plain index in the mean, and one of its other covariates."""
     links = [block for block in mean if block.argument is not None and block.multiplier is None]
     inputs, indexed = [link.argument for link in links], set[str]()
@@ -49,7 +49,7 @@ def _default_variance(parts: Parts, mean: Sequence[Summand]) -> list[Summand]:
         )
     names = ["log_variance" + str(j) * (j > 1) for j in range(1, len(inputs) + 1)]
     return [
-        Summand(name, "log_variance", (), variance_function(name, u, **parts.priors(name, "sd")))
+        BuiltTerm(name, "log_variance", (), variance_function(name, u, **parts.priors(name, "sd")))
         for name, u in zip(names, inputs, strict=True)
     ]
 

@@ -18,7 +18,7 @@ INTERCEPT_SD = 5.0  # in the outcome's sds, as for a curve's constant
 LOG_VARIANCE_SCALE = 0.5
 
 
-class Summand(NamedTuple):
+class BuiltTerm(NamedTuple):
     """A block in a builder's model. `value` leaves out the `multiplier` that `by` gives a curve."""
 
     name: str
@@ -64,18 +64,18 @@ def _targets(parts: Parts, predictor: str, joint: bool) -> list[tuple[Any, Any, 
     return [(j, float(centre[j]), float(scale[j]), rough[:, j]) for j in range(len(scale))]
 
 
-def _intercept(parts: Parts) -> Summand:
+def _intercept(parts: Parts) -> BuiltTerm:
     def default() -> TensorVariable:
         return pm.Normal.dist(shared(parts.centre), shared(INTERCEPT_SD * parts.scale))
 
     given, dims = parts.priors("", "intercept").get("intercept"), ("response",) * parts.scale.ndim
     value = parameter("intercept", given, default, dims, positive=False)
-    return Summand("intercept", "mean", (), value)
+    return BuiltTerm("intercept", "mean", (), value)
 
 
 def build_predictor(
     parts: Parts, predictor: str, terms: Sequence[ModelTerm]
-) -> tuple[list[TensorVariable], list[Summand]]:
+) -> tuple[list[TensorVariable], list[BuiltTerm]]:
     """What to add up, and the blocks in it. The mean's first plain curve carries its centre."""
     pools: dict[str, list[ModelTerm]] = {}
     for term in terms:
@@ -95,7 +95,7 @@ def build_predictor(
                 with from_rows(rows):
                     value = term.block(site)
                 place = multiplier, level, j, site.index
-                blocks.append(Summand(site.name, predictor, tuple(pool), value, *place))
+                blocks.append(BuiltTerm(site.name, predictor, tuple(pool), value, *place))
             products = [block.product for block in blocks[-len(targets) :]]
             added.append(by_response(products) if len(products) > 1 else products[0])
     return added, blocks
