@@ -112,4 +112,4 @@ def test_bad_options_and_priors(builder, options, message):
 def test_an_unseen_category(builder):
     model = build(builder, x=["a", "school"], group=None)
     with pytest.raises(ValueError, match=r"'school'.*'elsewhere'"):
-        bnp.predict(model, None, pupils(3).assign(school="elsewhere"))
+        model.spec.schema.clean(pupils(3).assign(school="elsewhere"))
