@@ -8,6 +8,7 @@ import pymc as pm
 import xarray as xr
 from pytensor.tensor import TensorVariable
 from scipy.optimize import brentq
+from scipy.spatial.distance import cdist
 from scipy.special import digamma, gammaincinv, softmax
 
 from bnpreg.evaluation import chunks
@@ -17,7 +18,7 @@ from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.families.outcomes import Latent
 from bnpreg.models.graph import parameters, source
 from bnpreg.models.limits import check_count
-from bnpreg.new_groups import choose
+from bnpreg.new_groups import choose, population_of
 from bnpreg.provenance import thinned
 from bnpreg.structure import GroupTerm, Process, processes
 from bnpreg.views import View, opened
@@ -34,10 +35,19 @@ def allocations(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> Itera
         yield choose(softmax(np.stack([v for _, [v] in parts], -1) + prior[:, :, None], -1), rng)
 
 
-def group_labels(posterior: xr.Dataset, term: GroupTerm) -> np.ndarray:
-    """Each group's atom, by chain and draw."""
-    assert term.labels is not None
-    return posterior[term.labels.name].values
+def group_labels(model: pm.Model, posterior: xr.Dataset, term: GroupTerm) -> np.ndarray:
+    """Each group's atom, by chain and draw. A mixture's trace lacks them, so they are drawn."""
+    if term.labels is not None:
+        return posterior[term.labels.name].values
+    G, rng = population_of(model, posterior, term), np.random.default_rng(0)
+    effects = posterior[term.effects.name].values
+    labels = np.empty(effects.shape[:3], int)
+    for at in np.ndindex(effects.shape[:2]):
+        whiten = np.linalg.inv(G.root[at]).T
+        own, atoms = effects[at].reshape(len(term.levels), -1) @ whiten, G.atoms[at] @ whiten
+        logs = G.log_weights[at] - cdist(own, atoms, "sqeuclidean") / 2
+        labels[at] = choose(softmax(logs, -1), rng)
+    return labels
 
 
 def parameters_of(model: pm.Model, posterior: xr.Dataset, dp: Process) -> dict[str, np.ndarray]:
@@ -57,16 +67,19 @@ def dp_summary(
     """Each DP's number of clusters, concentration and base measure, with intervals.
 
     The noise's base measure is InverseGamma(shape, rate), with Normal(0, spread) locations if it is
-    skewed; a grouping's is Normal(0, base_sd), and sd is that of its effects' distribution. Fixed
-    parameters are left out. The trace does not hold
-    the rows' clusters, so they are drawn for about `draws` draws.
+    skewed; a grouping's is Normal(0, base_sd), and sd is that of its effects' distribution. In a
+    mixture, the share `within` of base_sd squared lies around an atom. Fixed parameters are left
+    out. The trace lacks the clusters of rows, and of a mixture's groups: they are drawn for about
+    `draws` draws.
     """
     (view, posterior), rows = opened(model, idata), dict[tuple[str, str], pd.Series]()
     labels: Iterable[np.ndarray]
     for dp in processes(model, view.rv):
         if isinstance(term := dp.owner, GroupTerm):
-            title, labels = f"{view.grouping(term)} effects", [group_labels(posterior, term)]
-            title += "" if term.response is None else f" on {view.responses[term.response]}"
+            title = f"{view.grouping(term)} effects{view.target(term)}"
+            labels = [
+                group_labels(model, thinned(posterior, draws if term.is_mixture else None), term)
+            ]
         else:
             title, labels = "noise", allocations(view, thinned(posterior, draws), view.table)
         atoms = posterior[dp.sticks.name].shape[-1] + 1

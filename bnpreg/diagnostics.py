@@ -22,7 +22,7 @@ from bnpreg.models.families.links import mean_of
 from bnpreg.models.graph import Graph, made_by, parameters
 from bnpreg.models.parameters import is_ours
 from bnpreg.models.spec import Regression
-from bnpreg.new_groups import covariance_of
+from bnpreg.new_groups import spreads_of
 from bnpreg.provenance import posterior_of
 from bnpreg.structure import (
     GroupTerm,
@@ -36,7 +36,7 @@ from bnpreg.structure import (
 from bnpreg.views import View
 
 R_HAT, ESS = 1.01, 400
-FITTED_ROWS, LIKELIHOOD_ROWS = 100, 2_000
+FITTED_ROWS, LIKELIHOOD_ROWS, MOST_GROUPS = 100, 2_000, 2_000
 
 type Named = Iterator[tuple[str, xr.DataArray]]
 
@@ -89,11 +89,15 @@ def _variables(model: pm.Model, posterior: xr.Dataset) -> Named:
 def _groups(model: pm.Model, posterior: xr.Dataset) -> Named:
     for term in group_terms(model):
         effects = posterior[term.effects.name]
+        some = effects[:, :, _evenly(len(term.levels), MOST_GROUPS)]
         # The coefficients take up whatever the effects have in common.
-        yield f"{effects.name} (centred)", effects - effects.mean(effects.dims[2])
-        if is_random(term.covariance()):
-            variance = covariance_of(model, posterior, term)[..., 0, 0]
-            yield f"{term.name}_sd", _labelled(np.sqrt(variance))
+        yield f"{effects.name} (centred)", some - effects.mean(effects.dims[2])
+        for columns, values in spreads_of(model, posterior, term).items():
+            which = f"[{', '.join(columns)}]" * (len(term.columns) > 1)
+            if len(columns) > 1:
+                yield f"{term.name}_correlation{which}", _labelled(values)
+            elif not term.has_fixed_sd:
+                yield f"{term.name}_sd{which}", _labelled(values)
 
 
 def _noise(model: pm.Model, posterior: xr.Dataset) -> Named:
@@ -113,9 +117,11 @@ def _noise(model: pm.Model, posterior: xr.Dataset) -> Named:
 def _processes(model: pm.Model, posterior: xr.Dataset) -> Named:
     """What `dp_summary` shows. The noise's atoms are drawn as occupied by their weights."""
     for dp in processes(model):
+        if isinstance(dp.owner, GroupTerm) and dp.owner.is_mixture:
+            continue  # Many of its settings give one G, so the data cannot tell them apart.
         weights = np.exp(log_weights(posterior[dp.sticks.name].values, np))
         if isinstance(dp.owner, GroupTerm):
-            used = occupied_atoms(group_labels(posterior, dp.owner), weights.shape[-1])
+            used = occupied_atoms(group_labels(model, posterior, dp.owner), weights.shape[-1])
         else:
             rows = len(evaluate(model.rvs_to_values[dp.owner]))
             used = np.random.default_rng(0).random(weights.shape) > (1 - weights) ** rows

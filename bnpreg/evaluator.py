@@ -19,7 +19,8 @@ from bnpreg.models.constants import INTERPRETED
 from bnpreg.structure import GroupTerm
 
 type Arrays = dict[Any, np.ndarray]
-type NewEffects = Callable[[GroupTerm, np.ndarray], np.ndarray]  # of new groups, numbered from 0
+# Chain by draw by group by column, for new groups that are numbered from 0.
+type NewEffects = Callable[[GroupTerm, np.ndarray], np.ndarray]
 
 _COMPILED: WeakKeyDictionary[pm.Model, dict[tuple, "Evaluator"]] = WeakKeyDictionary()
 
@@ -113,7 +114,8 @@ class Evaluator:
             known = posterior.variables[term.effects.name].values
             effects = known.take(codes, 2, mode="clip")
             if new and (unseen := codes >= known.shape[2]).any():
-                effects[:, :, unseen] = new(term, codes[unseen] - known.shape[2])
+                by_column = effects.reshape(*effects.shape[:3], -1)
+                by_column[:, :, unseen] = new(term, codes[unseen] - known.shape[2])
             draws[f"{term.name} effects"] = effects
         fixed, varying = (
             [np.asarray(arrays[name], v.dtype, order="C") for name, v in inputs.items()]

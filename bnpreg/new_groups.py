@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,16 @@ def population_of(model: pm.Model, posterior: xr.Dataset, term: GroupTerm) -> Po
     return Population(*compiled(model, ("G", term), lambda: population(term.effects))(posterior))
 
 
-def covariance_of(model: pm.Model, posterior: xr.Dataset, term: GroupTerm) -> np.ndarray:
-    return compiled(model, ("covariance", term), lambda: [term.covariance()])(posterior)[0]
+def spreads_of(
+    model: pm.Model, posterior: xr.Dataset, term: GroupTerm
+) -> dict[tuple[str, ...], np.ndarray]:
+    """G's sd for each column, and then its correlation for each pair of columns."""
+    [C] = compiled(model, ("covariance", term), lambda: [term.covariance()])(posterior)
+    sds, named = np.sqrt(np.diagonal(C, axis1=2, axis2=3)), list(enumerate(term.columns))
+    found: dict[tuple[str, ...], np.ndarray] = {(name,): sds[..., j] for j, name in named}
+    for (i, one), (j, other) in combinations(named, 2):
+        found[one, other] = C[..., i, j] / (sds[..., i] * sds[..., j])
+    return found
 
 
 def choose(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -44,6 +53,6 @@ def drawn_effects(
             noise = (root * rng.standard_normal(root[..., :1, :].shape)).sum(-1)
             atom = np.take_along_axis(atoms, choose(weights, rng)[..., None, None], 2)
             effects.append(atom[:, :, 0] + noise)
-        return np.stack(effects, 2)[..., slice(None) if term.effects.ndim == 2 else 0]
+        return np.stack(effects, 2)
 
     return draw

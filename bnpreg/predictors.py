@@ -16,33 +16,33 @@ from bnpreg.models.graph import Graph, made_by, source
 from bnpreg.models.terms.effects import Columns
 
 
-class Summand(NamedTuple):
+class Addend(NamedTuple):
     value: Variable
     by: Variable  # the data or the number that multiplies it
     response: int | None  # None where it is shared by all, or has a column for each
 
 
-def summands(
+def addends(
     total: Variable, by: Variable | None = None, response: int | None = None
-) -> Iterator[Summand]:
+) -> Iterator[Addend]:
     total, by = source(total), floats(1.0) if by is None else by
     inputs = total.owner.inputs if total.owner else []
     if made_by(total, Add, Bounded):
         for term in inputs:
-            yield from summands(term, by, response)
+            yield from addends(term, by, response)
     elif made_by(total, Alloc):
-        yield from summands(inputs[0], by, response)
+        yield from addends(inputs[0], by, response)
     elif made_by(total, Sub, Neg):
-        yield from summands(inputs[0], by, response) if len(inputs) > 1 else ()
-        yield from summands(inputs[-1], -by, response)
+        yield from addends(inputs[0], by, response) if len(inputs) > 1 else ()
+        yield from addends(inputs[-1], -by, response)
     elif made_by(total, Columns):
         for j, term in enumerate(inputs):
-            yield from summands(term, by, j)
+            yield from addends(term, by, j)
     elif made_by(total, Mul) and sum(random := [*map(is_random, inputs)]) == 1:
         factors = [source(v) for v, drawn in zip(inputs, random, strict=True) if not drawn]
-        yield from summands(inputs[random.index(True)], pt.mul(by, *factors), response)
+        yield from addends(inputs[random.index(True)], pt.mul(by, *factors), response)
     else:
-        yield Summand(total, by, response)
+        yield Addend(total, by, response)
 
 
 def predictor_of(model: pm.Model, rv: Variable) -> Variable | None:

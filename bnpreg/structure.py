@@ -16,6 +16,7 @@ from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.families.outcomes import ContinuousRV, Latent
 from bnpreg.models.graph import made_by, parameters, source
 from bnpreg.models.terms.effects import AtomOf, Columns, Effects, population
+from bnpreg.models.terms.population import GroupVectorRV, Prior
 from bnpreg.models.terms.spline import Projection, Spline
 from bnpreg.models.terms.thin_plate import ThinPlate
 
@@ -71,6 +72,7 @@ class GroupTerm:
     levels: Sequence[Any] = field(compare=False)
     columns: Sequence[str] = field(compare=False)  # "intercept", and then any slopes
     response: int | None = field(compare=False)  # where each response has a block of its own
+    in_variance: bool = field(compare=False)
 
     @property
     def codes(self) -> Variable:
@@ -81,6 +83,22 @@ class GroupTerm:
         """Which atom each group takes, where the trace holds that."""
         effects = source(self.effects)
         return effects.owner.inputs[0] if made_by(effects, AtomOf) else None
+
+    @property
+    def prior(self) -> Prior | None:
+        """Where the effects have slopes, or are normal around atoms."""
+        vector = made_by(source(self.effects), GroupVectorRV)
+        return Prior(*map(source, parameters(self.effects))) if vector else None
+
+    @property
+    def is_mixture(self) -> bool:
+        return self.prior is not None and is_random(self.prior.sticks)
+
+    @property
+    def has_fixed_sd(self) -> bool:
+        return not (
+            self.is_mixture or is_random(self.prior.sd if self.prior else self.covariance())
+        )
 
     def covariance(self) -> Variable:
         """G's. An atom that no label takes is a draw from the prior, and is left out."""
@@ -101,7 +119,8 @@ def group_terms(model: pm.Model, *within: Variable) -> list[GroupTerm]:
         for j, column in enumerate(columns.inputs)
         for node in nodes_of(model, Effects, column)
     }
-    terms = []
+    latents = filter(None, map(latent_of, model.observed_RVs))
+    terms, varying = [], set(ancestors([z.log_variance for z in latents]))
     for node in nodes_of(model, Effects, *within):
         if (effects := traced(model, node.inputs[1])) is not None:
             name, (levels, *columns) = (
@@ -109,7 +128,8 @@ def group_terms(model: pm.Model, *within: Variable) -> list[GroupTerm]:
                 labels_of(model, effects),
             )
             columns = columns[0] if columns else ["intercept"]
-            terms.append(GroupTerm(name, node, effects, levels, columns, responses.get(node)))
+            place = responses.get(node), node.outputs[0] in varying
+            terms.append(GroupTerm(name, node, effects, levels, columns, *place))
     return terms
 
 
@@ -161,6 +181,14 @@ def processes(model: pm.Model, *within: Variable) -> Iterator[Process]:
             yield _process(rv.name, rv, z.sticks, **base)
     for term in group_terms(model, *within):
         if term.labels is not None:
-            sd = parameters(source(term.effects).owner.inputs[1])[1]
-            between = pt.sqrt(term.covariance()[0, 0])
-            yield _process(term.name, term, parameters(term.labels)[0], sd=between, base_sd=sd)
+            sticks, atoms = parameters(term.labels)[0], source(term.effects).owner.inputs[1]
+            base = parameters(atoms)[1]
+            yield _process(term.name, term, sticks, sd=term.covariance()[0, 0] ** 0.5, base_sd=base)
+        elif term.is_mixture and (prior := term.prior):
+            sds = {"sd": pt.diag(term.covariance()) ** 0.5, "base_sd": pt.atleast_1d(prior.sd)}
+            by_column = {
+                key + f"[{column}]" * (len(term.columns) > 1): values[j]
+                for key, values in sds.items()
+                for j, column in enumerate(term.columns)
+            }
+            yield _process(term.name, term, prior.sticks, **by_column, within=prior.within)

@@ -1,6 +1,7 @@
 """A model's rows as a table, and any such table as the model's data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,9 @@ class View:
         return self.schema.clean(data)
 
     def values(self, table: pd.DataFrame) -> dict[Any, np.ndarray]:
-        return {"y_observed": np.zeros(len(table))} | row_values(self.schema, table)
+        """The data of the rows, but for their groups."""
+        values = row_values(replace(self.schema, groups=()), table)
+        return {"y_observed": np.zeros(len(table))} | values
 
     def design(self, table: pd.DataFrame) -> np.ndarray:
         """The covariates as numbers, standardised as the training rows are."""
@@ -50,6 +53,12 @@ class View:
         """What the user calls a term's groups."""
         names = {f"{group_name(j)}_code": g.name for j, g in enumerate(self.schema.groups)}
         return names[source(term.codes).name]
+
+    def target(self, term: GroupTerm) -> str:
+        """What the effects act on, unless that is the only response's mean."""
+        if term.in_variance:
+            return " on the log variance"
+        return "" if term.response is None else f" on {self.responses[term.response]}"
 
     def codes(self, term: GroupTerm, table: pd.DataFrame) -> tuple[np.ndarray, Sequence[Any]]:
         """Each row's group, and the unseen groups' labels, which are numbered after the known."""

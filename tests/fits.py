@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
 
 import bnpreg as bnp
 
@@ -29,6 +30,13 @@ def sample(model, draws=100):
         draws, tune=100, chains=2, cores=1, model=model, random_seed=1, quiet=True,
         compute_convergence_checks=False,
     )  # fmt: skip
+
+
+def from_prior(model, draws):
+    """Prior draws in place of a posterior, where only the arithmetic on them is tested."""
+    names = [v.name for v in (*model.free_RVs, *model.deterministics)]
+    prior = pm.sample_prior_predictive(draws, model=model, var_names=names, random_seed=1)
+    return xr.DataTree.from_dict({"posterior": prior["prior"].to_dataset()})
 
 
 @cache

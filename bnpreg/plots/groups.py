@@ -15,12 +15,21 @@ from bnpreg.structure import GroupTerm
 from bnpreg.views import View, opened
 
 
-def _term(view: View, group: Any, response: Any, caller: str) -> GroupTerm:
-    """The chosen grouping's term, for the chosen response."""
-    j = position("response", response, view.responses)
-    if not (terms := [term for term in view.groups if term.response in (None, j)]):
+def _term(view: View, group: Any, response: Any, term: Any, caller: str) -> GroupTerm:
+    """By its name, or else a grouping's first term for the response, with the mean's first."""
+    if not view.groups:
         raise ValueError(f"{caller} needs group effects. Fit the model with group=.")
+    j, terms = position("response", response, view.responses), view.groups
+    if term is not None:
+        return terms[position("term", term, [own.name for own in terms])]
+    terms = sorted(terms, key=lambda own: (own.response not in (None, j), own.in_variance))
     return terms[position("group", group, [*map(view.grouping, terms)])]
+
+
+def _effects(posterior: xr.Dataset, term: GroupTerm) -> np.ndarray:
+    """Chain by draw by group by column."""
+    effects = posterior[term.effects.name].values
+    return effects.reshape(*effects.shape[:3], -1)
 
 
 def plot_group_effects(
@@ -29,20 +38,28 @@ def plot_group_effects(
     group: Any = None,
     *,
     response: Any = None,
+    term: Any = None,
+    slope: Any = None,
     prob: float = PROB,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each group's effect in rising order, about their mean, which the intercept takes up."""
+    """Each group's effect in rising order, about their mean, which the coefficients take up.
+
+    `slope` names a column whose slopes are drawn in place of the intercepts.
+    """
     view, posterior = opened(model, idata)
-    term = _term(view, group, response, "plot_group_effects")
-    effects, count = posterior[term.effects.name].values, len(term.levels)
+    term = _term(view, group, response, term, "plot_group_effects")
+    column, count = position("slope", slope, term.columns), len(term.levels)
+    effects = _effects(posterior, term)[..., column]
     summary = interval(effects - effects.mean(-1, keepdims=True), prob).sort_values("mean")
     ax = single(ax, (float(np.clip(0.1 * count, 6.4, 13)), 4.0))
     ax.axhline(0, color=GREY, linewidth=0.8)
     whiskers(ax, range(count), summary)
     ax.set_xlim(-1, count)
     name_ticks(ax, "x", (term.levels[k] for k in summary.index))
-    return label(ax, view.grouping(term), f"effect on {predictor_label(view, term.response or 0)}")
+    target = "the log variance" if term.in_variance else predictor_label(view, term.response or 0)
+    what = f"slope of {term.columns[column]}" if column else "effect"
+    return label(ax, view.grouping(term), f"{what} on {target}")
 
 
 def plot_clusters(
@@ -51,18 +68,21 @@ def plot_clusters(
     group: Any = None,
     *,
     response: Any = None,
+    term: Any = None,
     draws: int = 1_000,
     ax: Axes | None = None,
 ) -> Axes:
     """The probability that two groups share a cluster, with the groups ordered by effect."""
     view, posterior = opened(model, idata, draws)
-    term = _term(view, group, response, "plot_clusters")
+    term = _term(view, group, response, term, "plot_clusters")
     count = len(term.levels)
-    if term.labels is None:
-        raise ValueError("Normal effects form no clusters. Fit the model with effects='dp'.")
+    if term.labels is None and not term.is_mixture:
+        raise ValueError(
+            "Normal effects form no clusters. Fit the model with effects='dp_mixture' or 'dp'."
+        )
     check_memory(4.0 * count**2, f"Pairing {count:,} groups", "Use plot_group_effects.")
-    order = np.argsort(posterior[term.effects.name].values.mean((0, 1)))
-    labels = group_labels(posterior, term).reshape(-1, count)[:, order]
+    order = np.argsort(_effects(posterior, term)[..., 0].mean((0, 1)))
+    labels = group_labels(model, posterior, term).reshape(-1, count)[:, order]
     together = np.zeros((count, count))
     for atom in np.unique(labels):
         members = (labels == atom).astype(np.float32)

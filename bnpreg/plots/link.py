@@ -27,7 +27,7 @@ from bnpreg.plots.reading import (
     some_rows,
     typical,
 )
-from bnpreg.predictors import Summand, predictor_of, summands
+from bnpreg.predictors import Addend, addends, predictor_of
 from bnpreg.provenance import posterior_of, thinned
 from bnpreg.structure import Curve, curves
 from bnpreg.views import View, opened
@@ -80,12 +80,12 @@ def _spline(view: View, posterior: xr.Dataset, term: Any, draws: int, caller: st
     return DrawnSpline(view, thinned(posterior.assign({SIGN.name: sign}), draws), curve, scale)
 
 
-def _summand(spline: DrawnSpline) -> tuple[Variable, Summand, pd.DataFrame]:
+def _addend(spline: DrawnSpline) -> tuple[Variable, Addend, pd.DataFrame]:
     """The predictor, the spline's part in it, and the rows to which that applies."""
     view, curve = spline.view, spline.curve
     predictor = predictor_of(view.model, view.rv)
     own = (
-        [] if predictor is None else [s for s in summands(predictor) if s.value.owner is curve.node]
+        [] if predictor is None else [s for s in addends(predictor) if s.value.owner is curve.node]
     )
     by = evaluate(own[0].by) * np.ones(len(view.table)) if len(own) == 1 else np.nan
     if not np.isin(by, (0, 1)).all():
@@ -138,7 +138,7 @@ def plot_link(
     """
     view, posterior = opened(model, idata)
     spline = _spline(view, posterior, term, draws, "plot_link")
-    predictor, own, table = _summand(spline)
+    predictor, own, table = _addend(spline)
     table, j = some_rows(table), own.response or 0
     y = view.outcome(table).reshape(len(table), -1)[:, j]
     if view.exposure is not None:
