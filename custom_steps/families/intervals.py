@@ -10,7 +10,7 @@ from bnpreg.custom_steps.families.latent_normal import LatentNormal
 from bnpreg.custom_steps.kernels import latent
 from bnpreg.custom_steps.kernels.families import Intervals
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
-from bnpreg.models.families.noise import Cutpoints, cutpoints_from
+from bnpreg.models.families.ordinal import Cutpoints, cutpoints_from
 from bnpreg.models.families.outcomes import CensoredRV, CountRV, OrdinalRV
 from bnpreg.models.graph import made_by, source
 

@@ -16,7 +16,6 @@ from bnpreg.models.data.censoring import at_limits, censoring_limits
 from bnpreg.models.data.far_values import refuse_far_values
 from bnpreg.models.dirichlet import log_weights, stick_breaking
 from bnpreg.models.distributions import InverseWishart
-from bnpreg.models.families.ordinal import Cutpoints, cutpoints_from  # noqa: F401
 from bnpreg.models.families.outcome_type import LatentOutcome, Recorded
 from bnpreg.models.families.outcomes import Latent
 from bnpreg.models.families.registry import family_of

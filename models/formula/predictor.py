@@ -64,13 +64,17 @@ def _targets(parts: Parts, predictor: str, joint: bool) -> list[tuple[Any, Any, 
     return [(j, float(centre[j]), float(scale[j]), rough[:, j]) for j in range(len(scale))]
 
 
-def _intercept(parts: Parts) -> BuiltTerm:
+def _intercept(parts: Parts, response: int | None, centre: float, scale: float) -> BuiltTerm:
     def default() -> TensorVariable:
-        return pm.Normal.dist(shared(parts.centre), shared(INTERCEPT_SD * parts.scale))
+        return pm.Normal.dist(shared(centre), shared(INTERCEPT_SD * scale))
 
-    given, dims = parts.priors("", "intercept").get("intercept"), ("response",) * parts.scale.ndim
-    value = parameter("intercept", given, default, dims, positive=False)
-    return BuiltTerm("intercept", "mean", (), value)
+    name = _of_response("intercept", response)
+    value = parameter(name, parts.priors("", name).get(name), default, positive=False)
+    return BuiltTerm(name, "mean", (), value, response=response)
+
+
+def _of_response(name: str, response: int | None) -> str:
+    return name if response is None else f"{name}_{response + 1}"
 
 
 def build_predictor(
@@ -81,14 +85,16 @@ def build_predictor(
     for term in terms:
         pools.setdefault(str(term.name), []).append(term)
     carrier = next((t for t in terms if t.curve and t.by is None and predictor == "mean"), None)
-    blocks = [_intercept(parts)] if carrier is None and predictor == "mean" else []
-    added = [block.value for block in blocks]
+    blocks, added = list[BuiltTerm](), list[TensorVariable]()
+    if carrier is None and predictor == "mean":
+        blocks = [_intercept(parts, *own[:3]) for own in _targets(parts, predictor, joint=False)]
+    intercepts = [block.value for block in blocks]
     for name, pool in pools.items():
         term, first = pool[0], pool[0] is carrier
         targets = _targets(parts, predictor, first and term.joint)
         for suffix, level, rows, multiplier, numbers in _levels(parts, term):
             for j, centre, scale, rough in targets:
-                key = name if j is None else f"{name}_{j + 1}"
+                key = _of_response(name, j)
                 rough = rough[rows] if numbers is None else (rough - rough.mean()) * numbers
                 centre, leads = centre if first else 0.0, first and j is None
                 site = Site(parts, pool, key + suffix, key, centre, scale, rough, rows, leads)
@@ -97,5 +103,7 @@ def build_predictor(
                 place = multiplier, level, j, site.index
                 blocks.append(BuiltTerm(site.name, predictor, tuple(pool), value, *place))
             products = [block.product for block in blocks[-len(targets) :]]
+            if intercepts and not added:  # A scalar could not stand in `by_response` alone.
+                products = [a + b for a, b in zip(intercepts, products, strict=True)]
             added.append(by_response(products) if len(products) > 1 else products[0])
     return added, blocks
