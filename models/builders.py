@@ -31,7 +31,7 @@ def _build(
     cutpoints: str = "learn",
     noise: str | None = None,
     heteroscedastic: bool = False,
-    effects: str = "dp",
+    effects: str = "dp_mixture",
     noise_atoms: int = NOISE_ATOMS,
     effect_atoms: int = EFFECT_ATOMS,
     priors: Mapping[str, Parameter] | None = None,
