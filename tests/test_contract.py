@@ -1,6 +1,7 @@
-"""One contract for every mean, noise and outcome, at the builders' default priors."""
+"""One contract for every registered term, outcome type and noise, at the default priors."""
 
 import itertools
+from functools import partial
 
 import arviz as az
 import cloudpickle
@@ -14,14 +15,31 @@ from small_models import TWO, table
 
 import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
+from bnpreg.models.families.registry import FAMILIES
+from bnpreg.models.formula.registry import TERMS
 from bnpreg.views import row_data
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
-DATA, DRAWS = table(30), 30
-MEANS = {
-    "index": (bnp.single_index, {"knots": 5}),
-    "surface": (bnp.surface, {"surface_knots": 3, "additive_knots": 1}),
+DATA, DRAWS = table(30).assign(arm=["old", "old", "new"] * 10), 30
+# Each takes the term's keywords. A newly registered term or outcome type needs a line here.
+EXAMPLES = {
+    "Linear": partial(bnp.Linear, "a", "c"),
+    "Smooth": partial(bnp.Smooth, "a", knots=5),
+    "Index": partial(bnp.Index, "a", "c", knots=5),
+    "Surface": partial(bnp.Surface, "a", "c", surface_knots=3, additive_knots=1),
+    "Group": partial(bnp.Group, "town", ["a"]),
+    "Polynomials": partial(TERMS["Polynomials"], "a", "c"),
+}
+OUTCOMES = {
+    "continuous": {"y": "continuous"},
+    "censored": {"y": "censored", "censored": (-0.3, 1.0)},
+    "several": {"y": TWO},
+    "ordinal": {"y": "ordinal", "outcome": "ordinal"},
+    "count": {"y": "count", "outcome": "count"},
+    "binary": {"y": "binary", "outcome": "binary"},
+    "poisson": {"y": "count", "outcome": "poisson", "exposure": "time"},
+    "negative_binomial": {"y": "count", "outcome": "negative_binomial"},
 }
 NOISES = {
     "normal": {"noise": "normal"},
@@ -30,36 +48,47 @@ NOISES = {
     "hetero": {"noise": "normal", "heteroscedastic": True},
     "dp+hetero": {"noise": "dp", "heteroscedastic": True},
 }
-OUTCOMES = {
-    "continuous": {"y": "continuous"},
-    "censored": {"y": "censored", "censored": (-0.3, 1.0)},
-    "ordinal": {"y": "ordinal", "outcome": "ordinal"},
-    "count": {"y": "count", "outcome": "count"},
-    "binary": {"y": "binary", "outcome": "binary"},
-    "poisson": {"y": "count", "outcome": "poisson", "exposure": "time"},
-    "negative_binomial": {"y": "count", "outcome": "negative_binomial"},
-    "several": {"y": TWO},
-}
+BY = {"by level": {"by": "arm"}, "by number": {"by": "b"}}
+MEANS = [kind for kind in TERMS if kind != "Polynomials"]
+MULTIPLIED = [kind for kind in MEANS if kind != "Group"]
+CASES = [
+    *itertools.product(MEANS, ["mean"], NOISES, OUTCOMES),
+    *itertools.product(MULTIPLIED, BY, ["normal"], OUTCOMES),
+    *itertools.product(MULTIPLIED, BY, ["skew", "dp+hetero"], ["continuous"]),
+    *itertools.product(TERMS, ["variance"], ["normal"], OUTCOMES),
+    *itertools.product(TERMS, ["variance"], ["dp", "skew"], ["continuous"]),
+]
 
 
-def build(mean, noise, outcome, /, **options):
-    builder, sizes = MEANS[mean]
-    options = sizes | NOISES[noise] | OUTCOMES[outcome] | options
-    return builder(DATA, x=["a", "c"], group="school", **options)
+def build(kind, place, noise, outcome, /, own=None, **options):
+    """A term beside the schools' effects, in the mean or in the log variance."""
+    term = EXAMPLES[kind](**BY.get(place, {}), **own or {})
+    terms = {"x": [bnp.Linear("b")], "variance": [term]} if place == "variance" else {"x": [term]}
+    options = terms | NOISES[noise] | OUTCOMES[outcome] | options
+    return bnp.regression(DATA, group="school", **options)
 
 
-def refusal(mean, noise, outcome):
+def refusal(kind, place, noise, outcome):
     """What the error must say, for a combination that makes no sense."""
-    if outcome == "several" and mean == "index":
-        return "single_index takes one response"
     if outcome == "several" and noise == "skew":
         return "Skewed DP noise takes one response"
-    if outcome in ("binary", "poisson", "negative_binomial") and noise != "normal":
+    if FAMILIES[OUTCOMES[outcome].get("outcome", "continuous")].free_noise:
+        return None
+    if place == "variance":
+        return f"{outcome}.*variance="
+    if noise != "normal":
         return f"{outcome}.*{'heteroscedastic' if 'hetero' in noise else 'DP noise'}"
     return None
 
 
-@pytest.mark.parametrize("case", list(itertools.product(MEANS, NOISES, OUTCOMES)), ids="-".join)
+def test_everything_that_is_registered_has_an_example():
+    assert set(EXAMPLES) == set(TERMS)
+    assert set(FAMILIES) <= set(OUTCOMES)
+    assert {case[0] for case in FITTED} == set(TERMS)
+    assert {case[3] for case in FITTED} == set(OUTCOMES)
+
+
+@pytest.mark.parametrize("case", CASES, ids="-".join)
 def test_every_combination_has_one_fast_step_or_is_refused_by_name(case):
     if message := refusal(*case):
         with pytest.raises(ValueError, match=message):
@@ -68,6 +97,11 @@ def test_every_combination_has_one_fast_step_or_is_refused_by_name(case):
     model = build(*case)
     [step] = flatten_steps(DefaultSteps(model.value_vars, model))
     assert set(step.vars) == set(model.value_vars)
+
+
+def test_a_single_index_takes_one_response():
+    with pytest.raises(ValueError, match="single_index takes one response"):
+        bnp.single_index(DATA, TWO, ["a", "c"])
 
 
 @pytest.mark.parametrize(
@@ -83,20 +117,24 @@ def test_every_combination_has_one_fast_step_or_is_refused_by_name(case):
 )
 def test_options_that_do_not_apply_are_refused_by_name(outcome, options, message):
     with pytest.raises(ValueError, match=message):
-        build("surface", "normal", outcome, **options)
+        build("Surface", "mean", "normal", outcome, **options)
 
 
-# Every mean, noise and outcome appears at least once.
+# Every term, place, noise and outcome appears at least once.
 FITTED = [
-    ("index", "dp", "continuous", {"placement": "percentiles"}),
-    ("index", "hetero", "censored", {"effects": "normal"}),
-    ("index", "skew", "count", {"degree": 2}),
-    ("index", "normal", "binary", {}),
-    ("index", "normal", "negative_binomial", {}),
-    ("surface", "normal", "continuous", {"gram_prior": ["linear", "surface"]}),
-    ("surface", "dp", "ordinal", {"select_knots": True}),
-    ("surface", "normal", "poisson", {"effects": "normal"}),
-    ("surface", "dp+hetero", "several", {}),
+    ("Index", "mean", "dp", "continuous", {"own": {"placement": "percentiles"}, "effects": "dp"}),
+    ("Index", "mean", "hetero", "censored", {"effects": "normal"}),
+    ("Smooth", "by level", "skew", "count", {}),
+    ("Index", "by number", "normal", "binary", {}),
+    ("Group", "mean", "normal", "negative_binomial", {}),
+    ("Surface", "mean", "normal", "continuous", {"own": {"gram_prior": ["linear", "surface"]}}),
+    ("Surface", "by level", "dp", "ordinal", {"own": {"select_knots": True}}),
+    ("Linear", "by level", "normal", "poisson", {"effects": "normal"}),
+    ("Surface", "mean", "dp+hetero", "several", {}),
+    ("Surface", "by level", "normal", "several", {}),
+    ("Polynomials", "variance", "normal", "several", {}),
+    ("Smooth", "variance", "dp", "continuous", {}),
+    ("Group", "variance", "normal", "continuous", {}),
 ]
 
 
@@ -114,10 +152,10 @@ def sample(model):
     )
 
 
-@pytest.fixture(scope="module", params=FITTED, ids=lambda case: "-".join(case[:3]))
+@pytest.fixture(scope="module", params=FITTED, ids=lambda case: "-".join(case[:4]))
 def fit(request):
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
-        model = build(*request.param[:3], **request.param[3])
+        model = build(*request.param[:4], **request.param[4])
         idata = sample(model)
         pm.compute_log_likelihood(idata, model=model, progressbar=False)
         return model, idata, bnp.predict(model, idata, DATA, random_seed=0)

@@ -399,3 +399,20 @@ def test_dropped_rows_are_reported_at_the_users_line():
     with pytest.warns(UserWarning, match=r"Dropped 1 of 72.*'district'") as caught:
         build(Group("room", within="district"), data=gaps, missing="drop")
     assert caught[0].filename == __file__
+
+
+def test_on_a_skewed_outcome_the_defaults_estimate_the_mean():
+    rng = np.random.default_rng(0)
+    a, k = rng.uniform(size=400), rng.integers(2, size=400)
+    y = (1 + 2 * a + 3 * a * k) * rng.exponential(size=400)
+    model = build(Linear("k"), Linear("a", by="k"), data={"y": y, "a": a, "k": k == 1})
+    idata = pm.sample(500, tune=100, chains=1, model=model, random_seed=0, quiet=True)
+    X = np.column_stack([np.ones(400), k, a * (1 - k), a * k])
+    fit, [squares], *_ = np.linalg.lstsq(X, y)
+    se = np.sqrt(np.diag(np.linalg.inv(X.T @ X)) * squares / 396)[1:]
+    slopes = idata["posterior"]["linear_coefficients"].values[0]
+    assert_allclose((slopes.mean(0) - fit[1:]) / se, 0, atol=0.2)
+    assert_allclose(slopes.std(0), se, rtol=0.15)
+    assert bnp.predict(model, idata, model.table)["expected"].mean() == pytest.approx(
+        y.mean(), 0.02
+    )

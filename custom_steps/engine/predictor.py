@@ -98,7 +98,8 @@ class Predictor:
         self._total.fill(0)
         for term in self._summands:
             term.enter() if entering else term.evaluate()
-            self._total[term.work.response] += term.work.spread(term.value)
+            total = np.atleast_2d(self._total[term.work.response])  # as a surface's value is
+            total += term.work.spread(term.value)
         return self._total
 
     def start(self) -> None:

@@ -37,7 +37,8 @@ def build_graph(parts: Parts, formula: Formula) -> list[BuiltTerm]:
 
 def _default_variance(parts: Parts, mean: Sequence[BuiltTerm]) -> list[BuiltTerm]:
     """A variance function of each plain index in the mean, and one of its other covariates."""
-    links = [block for block in mean if block.argument is not None and block.multiplier is None]
+    whole = (block for block in mean if block.multiplier is None and block.response is None)
+    links = [block for block in whole if block.argument is not None]
     inputs, indexed = [link.argument for link in links], set[str]()
     indexed.update(*(link.terms[0].columns for link in links))
     if rest := [c.name for c in parts.schema.covariates if c.name not in indexed]:
