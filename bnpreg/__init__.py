@@ -53,6 +53,7 @@ from bnpreg.plots import (
 )
 from bnpreg.prediction import lpds, predict
 from bnpreg.prediction_summary import predict_summary
+from bnpreg.report import summary
 from bnpreg.storage import load, save
 
 __all__ = [
@@ -112,6 +113,7 @@ __all__ = [
     "regression",
     "save",
     "single_index",
+    "summary",
     "surface",
     "thin_plate",
     "variable_importance",

@@ -7,13 +7,15 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 from arviz_stats.base import array_stats
 
 from bnpreg.advice import advice
 from bnpreg.clusters import group_labels, occupied_atoms, parameters_of
+from bnpreg.coefficients import coefficients
 from bnpreg.directions import oriented
-from bnpreg.evaluation import quantity, whole
+from bnpreg.evaluation import of_rows, quantity, whole
 from bnpreg.evaluator import Evaluator
 from bnpreg.models.constants import evaluate, is_random
 from bnpreg.models.dirichlet import log_weights
@@ -60,10 +62,17 @@ def _fitted(model: pm.Model, posterior: xr.Dataset) -> Named:
         view, total = View(model), len(model.table)
         table, rows = view.table.iloc[_evenly(total, LIKELIHOOD_ROWS)], _evenly(total, FITTED_ROWS)
         [log_density] = whole(view, posterior, table, ["log_density"])
-        yield (
-            "fitted",
-            _labelled(whole(view, posterior, view.table.iloc[rows], ["latent"])[0], rows),
-        )
+        some = view.table.iloc[rows]
+        yield "fitted", _labelled(whole(view, posterior, some, ["latent"])[0], rows)
+        if (z := latent_of(view.rv)) and z.log_variance.ndim and is_random(z.log_variance):
+            wanted = of_rows(
+                view,
+                "log variance",
+                lambda: [z.log_variance + pt.log(noise_variance(z).ravel()[0])],
+            )
+            yield "log_variance", _labelled(whole(view, posterior, some, wanted)[0], rows)
+        # A coefficient that is fixed cannot mix.
+        yield from ((key, _labelled(v)) for key, v in coefficients(view, posterior) if np.ptp(v))
         part = f" of {len(table):,} rows" * (len(table) < total)
         yield f"log_likelihood{part}", _labelled(log_density.sum(-1))
         return

@@ -12,14 +12,16 @@ from pymc.distributions.moments.means import mean as mean_value
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 
-from bnpreg.evaluator import Arrays, Evaluator, compiled
+from bnpreg.evaluator import Arrays, Evaluator, compiled, draws_of
 from bnpreg.models.families.links import mean_of
 from bnpreg.models.families.outcomes import ContinuousRV, Latent, OrdinalRV
 from bnpreg.models.graph import Graph, made_by, parameters
 from bnpreg.new_groups import drawn_effects
+from bnpreg.provenance import thinned
 from bnpreg.views import View
 
 CHUNK = 2_000  # rows at a time
+SAMPLED_ROWS, REFERENCE_DRAWS = 2_000, 16
 
 
 def quantity(model: pm.Model, rv: Variable, name: str, classes: Sequence | Any = ()) -> Variable:
@@ -96,3 +98,26 @@ def whole(
     """The same, for all of a table that is small enough."""
     parts = (values for _, values in chunks(view, posterior, table, wanted))
     return [np.concatenate(part, 2) for part in zip(*parts, strict=True)]
+
+
+def average(view: View, posterior: xr.Dataset, value: Variable, weights: Any = 1.0) -> np.ndarray:
+    """A graph's weighted mean over the training rows, by chain and draw.
+
+    Past `SAMPLED_ROWS`, it is a sample's mean, less that sample's error in a few draws. What is
+    left of the error is about a fiftieth of the posterior sd of one row's value.
+    """
+    if not value.ndim or value.broadcastable[0]:
+        return draws_of(view.model, posterior, value.squeeze())
+    weights = np.broadcast_to(weights, len(view.table))
+    evaluator, rows = of_rows(view, value, lambda: [value]), np.flatnonzero(weights)
+
+    def mean(draws: xr.Dataset, rows: np.ndarray) -> np.ndarray:
+        shares = weights[rows] / weights[rows].sum()
+        parts = chunks(view, draws, view.table.iloc[rows], evaluator)
+        return np.sum([np.moveaxis(values, 2, -1) @ shares[at] for at, [values] in parts], 0)
+
+    if len(rows) <= SAMPLED_ROWS:
+        return mean(posterior, rows)
+    sample = np.random.default_rng(0).choice(rows, SAMPLED_ROWS, replace=False)
+    few = thinned(posterior, REFERENCE_DRAWS)
+    return mean(posterior, sample) + (mean(few, rows) - mean(few, sample)).mean((0, 1))

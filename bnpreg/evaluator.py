@@ -15,8 +15,8 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.type import RandomType
 
-from bnpreg.models.constants import INTERPRETED
-from bnpreg.structure import GroupTerm
+from bnpreg.models.constants import INTERPRETED, evaluate, is_random
+from bnpreg.structure import GroupTerm, traced
 
 type Arrays = dict[Any, np.ndarray]
 # Chain by draw by group by column, for new groups that are numbered from 0.
@@ -64,19 +64,19 @@ class Evaluator:
     ) -> None:
         used = set(ancestors(outputs, blockers=model.free_RVs))
         self.groups = [term for term in groups if term.node.outputs[0] in used]
-        data, traced, swaps = list(data), [*model.free_RVs, *drawn], {}
+        data, varied, swaps = list(data), [*model.free_RVs, *drawn], {}
         for term in self.groups:
             data.append(_placeholder(term.codes, f"{term.name} codes"))
-            traced.append(_placeholder(term.effects, f"{term.name} effects"))
-            swaps[term.node.outputs[0]] = term.node.op(data[-1], traced[-1], *term.node.inputs[2:])
-        inputs = {variable: _placeholder(variable) for variable in (*data, *traced)}
+            varied.append(_placeholder(term.effects, f"{term.name} effects"))
+            swaps[term.node.outputs[0]] = term.node.op(data[-1], varied[-1], *term.node.inputs[2:])
+        inputs = {variable: _placeholder(variable) for variable in (*data, *varied)}
         swaps = {
             old: clone_replace(new, inputs, rebuild_strict=False) for old, new in swaps.items()
         }
         outputs = clone_replace(list(outputs), inputs | swaps, rebuild_strict=False)
         used = set(ancestors(outputs))
         self._data, self._traced = (
-            {v.name: inputs[v] for v in part if inputs[v] in used} for part in (data, traced)
+            {v.name: inputs[v] for v in part if inputs[v] in used} for part in (data, varied)
         )
         # What no draw changes, such as the covariates' scaling, is worked out once for all of them.
         given = list(self._data.values())
@@ -139,6 +139,18 @@ def compiled(
     if key not in cache:
         cache[key] = Evaluator(model, list(outputs()), *inputs, **options)
     return cache[key]
+
+
+def draws_of(model: pm.Model, posterior: xr.Dataset, variable: Variable) -> np.ndarray:
+    """A variable's value by chain and draw, compiled only if the trace lacks it and it varies."""
+    if not is_random(variable):
+        value = evaluate(variable)
+        return np.broadcast_to(
+            value, (posterior.sizes["chain"], posterior.sizes["draw"], *value.shape)
+        )
+    if (own := traced(model, variable)) is not None and own.name in posterior:
+        return posterior[own.name].values
+    return Evaluator(model, [variable])(posterior)[0]
 
 
 def completed(model: pm.Model, posterior: xr.Dataset, variables: list[Variable]) -> xr.Dataset:

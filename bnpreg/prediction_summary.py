@@ -9,6 +9,7 @@ import xarray as xr
 
 from bnpreg.evaluation import chunks
 from bnpreg.extrapolation import extrapolated, in_new_group
+from bnpreg.intervals import check_prob
 from bnpreg.views import opened
 
 QUANTITIES = ("expected", "predicted")
@@ -39,8 +40,7 @@ def predict_summary(
     covariates, and `new_group` one with an unseen group. With several responses,
     `summary[response]` has those columns.
     """
-    if not 0 < prob < 1:
-        raise ValueError(f"prob={prob} must lie between 0 and 1, as 0.9 does for a 90% interval.")
+    check_prob(prob)
     view, posterior = opened(model, idata, draws)
     table = view.read(data)
     names = [*QUANTITIES, "probability"] if view.levels else QUANTITIES

@@ -6,45 +6,74 @@ from typing import NamedTuple
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Add, Mul, Neg, Sub
 from pytensor.tensor.basic import Alloc
+from pytensor.tensor.elemwise import CAReduce, DimShuffle
+from pytensor.tensor.math import Dot
 
 from bnpreg.models.bounds import Bounded
 from bnpreg.models.constants import floats, is_random
 from bnpreg.models.families.links import mean_of
 from bnpreg.models.graph import Graph, made_by, source
-from bnpreg.models.terms.effects import Columns
+from bnpreg.models.terms.effects import Columns, Effects
+from bnpreg.models.terms.linear import LinearCombination
+from bnpreg.models.terms.spline import Spline
+from bnpreg.models.terms.thin_plate import ThinPlate
+
+TERMS = Effects, LinearCombination, Spline, ThinPlate
 
 
 class Addend(NamedTuple):
     value: Variable
     by: Variable  # the data or the number that multiplies it
-    response: int | None  # None where it is shared by all, or has a column for each
+    response: int | None  # None where it is common to all, or has a column for each
+    shared: bool  # by all the rows, as an intercept is
+
+    def data(self, model: pm.Model) -> list[Variable]:
+        """The named data in its multiplier."""
+        return [v for v in ancestors([self.by]) if v in model.data_vars and v.ndim]
 
 
-def addends(
-    total: Variable, by: Variable | None = None, response: int | None = None
-) -> Iterator[Addend]:
-    total, by = source(total), floats(1.0) if by is None else by
+def addends(total: Variable, outer: Addend | None = None) -> Iterator[Addend]:
+    """The terms of a sum, with any multiplier of it carried down to each."""
+    own = outer or Addend(total, floats(1.0), None, False)
+    shared = own.shared or not total.ndim or total.broadcastable[0]
+    own = own._replace(value=(total := source(total)), shared=shared)
     inputs = total.owner.inputs if total.owner else []
-    if made_by(total, Add, Bounded):
-        for term in inputs:
-            yield from addends(term, by, response)
-    elif made_by(total, Alloc):
-        yield from addends(inputs[0], by, response)
+    if made_by(total, CAReduce):  # whose scalar op may be Add too
+        yield own
+    elif made_by(total, Add, Bounded, Alloc):
+        for term in inputs[: None if made_by(total, Add) else 1]:
+            yield from addends(term, own)
     elif made_by(total, Sub, Neg):
-        yield from addends(inputs[0], by, response) if len(inputs) > 1 else ()
-        yield from addends(inputs[-1], -by, response)
+        yield from addends(inputs[0], own) if len(inputs) > 1 else ()
+        yield from addends(inputs[-1], own._replace(by=-own.by))
     elif made_by(total, Columns):
         for j, term in enumerate(inputs):
-            yield from addends(term, by, j)
+            yield from addends(term, own._replace(response=j))
     elif made_by(total, Mul) and sum(random := [*map(is_random, inputs)]) == 1:
         factors = [source(v) for v, drawn in zip(inputs, random, strict=True) if not drawn]
-        yield from addends(inputs[random.index(True)], pt.mul(by, *factors), response)
+        yield from addends(inputs[random.index(True)], own._replace(by=pt.mul(own.by, *factors)))
     else:
-        yield Addend(total, by, response)
+        yield own
+
+
+def factors_of(value: Variable) -> tuple[Variable, Variable] | None:
+    """X and beta, where the value is X @ beta for a matrix of data and a vector."""
+    if not made_by(value, DimShuffle) or not (node := value.owner.inputs[0].owner):
+        return None
+    if isinstance(getattr(node.op, "core_op", node.op), Dot) and not is_random(node.inputs[0]):
+        return (node.inputs[0], beta) if (beta := source(node.inputs[1])).ndim == 1 else None
+    return None
 
 
 def predictor_of(model: pm.Model, rv: Variable) -> Variable | None:
-    """The sum behind the observed variable's mean, on the scale of its link."""
-    return mean_of(Graph(model), rv)
+    """The sum behind an observed variable's link or, failing that, its one sum of our terms."""
+    if (mean := mean_of(Graph(model), rv)) is not None:
+        return mean
+    used = list(ancestors(rv.owner.inputs, model.free_RVs))
+    sums = [v for v in used if any(made_by(term.value, *TERMS) for term in addends(v))]
+    inner = {v for total in sums for v in ancestors(total.owner.inputs, model.free_RVs)}
+    outer = [total for total in sums if total not in inner]
+    return outer[0] if len(outer) == 1 else None

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 from pytensor.graph.basic import Variable
 
-from bnpreg.models.graph import source
+from bnpreg.models.families.outcomes import ContinuousRV
+from bnpreg.models.graph import made_by, source
 from bnpreg.models.spec import Regression, group_name, row_values
 from bnpreg.provenance import posterior_of
 from bnpreg.structure import GroupTerm, group_terms
@@ -49,6 +51,13 @@ class View:
         """On the scale of its predictions."""
         return self.schema.outcome_values(table)
 
+    def predictor_label(self, response: int = 0) -> str:
+        """What the terms of the mean add up to."""
+        scale = "latent " * self.discrete * made_by(self.rv, ContinuousRV)
+        scale += "log " * made_by(self.rv, pm.Poisson, pm.NegativeBinomial)
+        scale += "logit " * made_by(self.rv, pm.Bernoulli, pm.Binomial)
+        return scale + self.responses[response]
+
     def grouping(self, term: GroupTerm) -> str:
         """What the user calls a term's groups."""
         names = {f"{group_name(j)}_code": g.name for j, g in enumerate(self.schema.groups)}
@@ -65,7 +74,9 @@ class View:
         return self.schema.codes(table, self.grouping(term))
 
 
-def opened(model: Any, idata: Any, draws: int | None = None) -> tuple[View, xr.Dataset]:
+def opened(
+    model: Any, idata: Any, draws: int | None = None, var_name: str | None = None
+) -> tuple[View, xr.Dataset]:
     """The model's view, and its posterior, thinned to about `draws`."""
     if not isinstance(model, Regression):
         raise TypeError(

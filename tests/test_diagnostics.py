@@ -36,7 +36,8 @@ def test_a_healthy_run_is_quiet_and_agrees_with_arviz():
         warnings.simplefilter("error")
         table = bnp.diagnose(model, idata)
     assert kinds(table) == {
-        "omega", "group_effect (centred)", "group_sd", "y_variance", "fitted", "log_likelihood"
+        "omega", "group_effect (centred)", "group_sd", "y_variance", "fitted", "log_likelihood",
+        "intercept",
     }  # fmt: skip
     omega = table.loc[["omega[a]", "omega[b]"]]
     np.testing.assert_allclose(omega["r_hat"], az.rhat(idata, var_names="omega")["omega"])
@@ -123,7 +124,13 @@ def test_too_few_draws_for_a_diagnosis_warn(draws):
 
 def test_several_responses(interpreted):
     table = short(*surface_fit())
-    assert kinds(table) == {"y_variance", "fitted", "log_likelihood"}
+    assert kinds(table) == {
+        "y_variance",
+        "fitted",
+        "log_likelihood",
+        "y: intercept",
+        "z/2: intercept",
+    }
     assert table.index.str.startswith("fitted").sum() == 2 * 40
 
 
@@ -145,7 +152,14 @@ def test_every_outcome(outcome, interpreted):
     model = index_model(rows, outcome=outcome, censored=censored)
     idata = sample(model)
     table = short(model, idata)
-    shared = {"omega", "group_effect (centred)", "group_sd", "fitted", "log_likelihood"}
+    shared = {
+        "intercept",
+        "omega",
+        "group_effect (centred)",
+        "group_sd",
+        "fitted",
+        "log_likelihood",
+    }
     assert kinds(table) == shared | own
     assert np.isfinite(table).all(axis=None)
     pm.compute_log_likelihood(idata, model=model, progressbar=False)

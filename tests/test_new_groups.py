@@ -41,7 +41,11 @@ def mixture(idata, name="group", slope=False):
     root = np.diag(np.atleast_1d(draw[f"{name}_base_sd"]))
     if slope:
         r = 2 * draw[f"{name}_partials"].item() - 1
-        root = [[1, -TABLE["a"].mean()], [0, 1]] @ root @ [[1, 0], [r, np.sqrt(1 - r**2)]]
+        root = (
+            [[1, -np.clip(0, TABLE["a"].min(), None)], [0, 1]]
+            @ root
+            @ [[1, 0], [r, np.sqrt(1 - r**2)]]
+        )
     if f"{name}_sticks" not in draw:
         return np.ones(1), np.zeros((1, len(root))), root @ root.T
     within, atoms = draw[f"{name}_within"].item(), draw[f"{name}_standard_atoms"].values
@@ -172,7 +176,7 @@ def test_diagnose_covers_g_and_not_what_merely_parametrises_it():
         table = bnp.diagnose(model, idata := from_prior(model, 20))
     assert set(table.index.str.replace(r"\[.*", "", regex=True)) == {
         "group_effect (centred)", "group_sd", "group_correlation", "spread_effect (centred)",
-        "spread_sd", "y_variance", "fitted", "log_likelihood",
+        "spread_sd", "y_variance", "fitted", "log_variance", "log_likelihood", "intercept", "a",
     }  # fmt: skip
     posterior = idata["posterior"].mean(("chain", "draw"))
     assert table.loc["group_sd[a]", "mean"] == pytest.approx(posterior["group_sd"][1])

@@ -10,7 +10,7 @@ from bnpreg.clusters import group_labels
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.limits import check_memory
 from bnpreg.plots.canvas import GREY, Axes, label, name_ticks, single, whiskers
-from bnpreg.plots.reading import position, predictor_label
+from bnpreg.plots.reading import position
 from bnpreg.structure import GroupTerm
 from bnpreg.views import View, opened
 
@@ -57,7 +57,7 @@ def plot_group_effects(
     whiskers(ax, range(count), summary)
     ax.set_xlim(-1, count)
     name_ticks(ax, "x", (term.levels[k] for k in summary.index))
-    target = "the log variance" if term.in_variance else predictor_label(view, term.response or 0)
+    target = "the log variance" if term.in_variance else view.predictor_label(term.response or 0)
     what = f"slope of {term.columns[column]}" if column else "effect"
     return label(ax, view.grouping(term), f"{what} on {target}")
 

@@ -14,7 +14,7 @@ from bnpreg.evaluator import compiled
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.dirichlet import log_weights
 from bnpreg.plots.canvas import ACCENT, INK, Axes, band, label, legend, single, whiskers
-from bnpreg.plots.reading import has_residuals, position, predictor_label, some_rows
+from bnpreg.plots.reading import has_residuals, position, some_rows
 from bnpreg.structure import latent_of
 from bnpreg.views import View, opened
 
@@ -74,10 +74,10 @@ def plot_error_variances(
     variances, ax = (sds * noise.stretch) ** 2, single(ax)
     if variances.shape[-1] == 1:
         ax.hist(variances.ravel(), "auto", density=True, color=INK)
-        return label(ax, f"error variance of {predictor_label(view, j)}", "posterior density")
+        return label(ax, f"error variance of {view.predictor_label(j)}", "posterior density")
     whiskers(ax, noise.mean.mean((0, 1)), interval(variances, prob))
     ax.set_ylim(bottom=0)
-    return label(ax, f"fitted {predictor_label(view, j)}", "error variance")
+    return label(ax, f"fitted {view.predictor_label(j)}", "error variance")
 
 
 def plot_noise_density(
@@ -120,7 +120,7 @@ def plot_noise_density(
         ax.stairs(heights, edges, fill=True, color="0.85", label="residuals", zorder=1)
     ax.set_ylim(bottom=0)
     legend(ax)
-    return label(ax, f"error in {predictor_label(view, j)}", "density")
+    return label(ax, f"error in {view.predictor_label(j)}", "density")
 
 
 def _normal(x: Any, mean: Any, sd: Any) -> np.ndarray:

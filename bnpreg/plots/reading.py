@@ -41,13 +41,6 @@ def outcome_label(view: View, response: int = 0) -> str:
     return f"P({name} = {levels[1]})" if len(levels) == 2 else f"{name} (class, from 0)"
 
 
-def predictor_label(view: View, response: int = 0) -> str:
-    """What the terms of the mean add up to."""
-    scale = "latent " * view.discrete * made_by(view.rv, ContinuousRV)
-    scale += "log " * made_by(view.rv, pm.Poisson, pm.NegativeBinomial)
-    return scale + "logit " * made_by(view.rv, pm.Bernoulli, pm.Binomial) + view.responses[response]
-
-
 def has_residuals(view: View) -> bool:
     """Whether the outcome is its predictor plus noise."""
     additive = made_by(view.rv, ContinuousRV, pm.Normal, pm.StudentT)

@@ -77,4 +77,7 @@ def linear(
         return pm.MvNormal.dist(shared(0 * centre), chol=units(0.0, scale)[1] * root)
 
     slopes = parameter(f"{name}_coefficients", coefficients, default, (dim,), positive=False)
-    return LinearCombination()(x, shared(centre), slopes)
+    term = LinearCombination()(x, shared(centre), slopes)
+    numbered = [name] if len(centre) == 1 else [f"{name}[{j}]" for j in range(len(centre))]
+    term.tag.labels = numbered if labels is None else list(map(str, labels))
+    return term
