@@ -92,7 +92,9 @@ def test_the_advice_fits_the_cause(change, advice):
 
 
 def test_too_few_atoms_are_named_and_all_of_dp_summary_is_covered(interpreted):
-    model = bnp.single_index(pupils(), "y", ["a", "b"], group="school", knots=5, effect_atoms=2)
+    model = bnp.single_index(
+        pupils(), "y", ["a", "b"], group="school", knots=5, effects="dp", effect_atoms=2
+    )
     idata = sample(model, 200)
     with pytest.warns(ConvergenceWarning, match="DP of group has too few atoms"):
         table = bnp.diagnose(model, idata)

@@ -25,7 +25,7 @@ def assert_covers(draws, truth):
 def test_group_sd_is_that_between_groups():
     table, school = pupils(800), np.arange(800) % 80
     table = table.assign(school=school, y=table["a"] + 1.3 * (-1) ** school + table["b"])
-    model = bnp.single_index(table, "y", "a", group="school", knots=3, noise="normal")
+    model = bnp.single_index(table, "y", "a", group="school", knots=3, noise="normal", effects="dp")
     idata = sample(model)
     assert_covers(idata["posterior"]["group_sd"], 1.3)
     summary = bnp.dp_summary(model, idata).loc["school effects", "mean"]

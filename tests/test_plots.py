@@ -57,7 +57,8 @@ def trace(posterior, **groups):
 
 @pytest.fixture(scope="module")
 def index(table):
-    return with_draws(bnp.single_index(table, Y, X, group=GROUP, knots=6, degree=2, noise_atoms=3))
+    model = bnp.single_index(table, Y, X, group=GROUP, knots=6, noise_atoms=3, effects="dp")
+    return with_draws(model)
 
 
 @pytest.fixture(scope="module")

@@ -75,7 +75,9 @@ def test_an_unseen_group_draws_a_normal_effect_that_its_rows_share():
 
 
 def test_an_unseen_group_draws_an_atom_by_its_weight(interpreted):
-    model = bnp.single_index(pupils(), "y", ["a", "b"], group="school", knots=5, effect_atoms=4)
+    model = bnp.single_index(
+        pupils(), "y", ["a", "b"], group="school", knots=5, effects="dp", effect_atoms=4
+    )
     idata = sample(model)
     idata["posterior"]["group_sticks"].values[:] = -np.log1p(-np.array([0.1, 0.5, 0.8]))
     effects = new_effects(model, idata, [f"new {j}" for j in range(300)])

@@ -236,7 +236,7 @@ BAD_STARTS = [
 @pytest.mark.parametrize("tune", [0, 5])
 @pytest.mark.parametrize("start", BAD_STARTS, ids=str)
 def test_a_bad_start_is_refused_by_name(start, tune):
-    model = bnp.single_index(pupils(60), "y", ["a", "b"], group="school", knots=5)
+    model = bnp.single_index(pupils(60), "y", ["a", "b"], group="school", knots=5, effects="dp")
     [(name, value)] = start.items()
     with (
         np.errstate(all="ignore"),

@@ -51,7 +51,7 @@ def table():
 
 
 def fit(table, x):
-    model = bnp.single_index(table, "y", x, group="school", degree=1, noise_atoms=25)
+    model = bnp.single_index(table, "y", x, group="school", degree=1, noise_atoms=25, effects="dp")
     options = {"progressbar": False, "compute_convergence_checks": False}
     return model, pm.sample(50, tune=100, chains=2, cores=1, model=model, random_seed=0, **options)
 

@@ -185,11 +185,17 @@ class CollapsedSurface(TermUpdater):
     def columns(self) -> np.ndarray | None:
         return self.design[: self.first] if self.owned else None
 
+    def _own(self, response: int) -> int:
+        """A surface for one of several responses has that one's column alone."""
+        return response if self.B.shape[1] > 1 else 0
+
     def linear_prior(self, response: int) -> tuple[np.ndarray, np.ndarray]:
+        response = self._own(response)
         root, P = self.hypers[0][:, VALUE] ** -0.5, self.P[: self.first]
         row = np.linalg.inv(self.sigma)[response] * root * root[response]
         return P[:, : self.first] * row[response], -P @ (self.B - self.system.mean) @ row
 
     def shift(self, response: int, amounts: np.ndarray) -> None:
+        response = self._own(response)
         self.B[: len(amounts), response] += amounts
         self.value[response] += amounts @ self.design[: len(amounts)]
