@@ -223,7 +223,7 @@ def test_the_joint_score_integrates_normal_effects(sd, monkeypatch):
 
 def test_the_joint_score_sums_over_a_dps_atoms(interpreted):
     model = bnp.single_index(
-        TABLE, "y", "a", group="school", knots=3, noise="normal", effect_atoms=4
+        TABLE, "y", "a", group="school", knots=3, noise="normal", effects="dp", effect_atoms=4
     )
     trace, new = one_draw(model, y_variance=9), pupils(30, 1).assign(school=[*"xyz"] * 10)
     draw = trace["posterior"].isel(chain=0, draw=0)
