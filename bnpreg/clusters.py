@@ -62,7 +62,12 @@ def occupied_atoms(labels: np.ndarray, atoms: int) -> np.ndarray:
 
 
 def dp_summary(
-    model: pm.Model, idata: xr.DataTree, *, draws: int = 200, prob: float = PROB
+    model: pm.Model,
+    idata: xr.DataTree,
+    *,
+    draws: int = 200,
+    prob: float = PROB,
+    var_name: str | None = None,
 ) -> pd.DataFrame:
     """Each DP's number of clusters, concentration and base measure, with intervals.
 
@@ -72,7 +77,10 @@ def dp_summary(
     out. The trace lacks the clusters of rows, and of a mixture's groups: they are drawn for about
     `draws` draws.
     """
-    (view, posterior), rows = opened(model, idata), dict[tuple[str, str], pd.Series]()
+    (view, posterior), rows = (
+        opened(model, idata, var_name=var_name),
+        dict[tuple[str, str], pd.Series](),
+    )
     labels: Iterable[np.ndarray]
     for dp in processes(model, view.rv):
         if isinstance(term := dp.owner, GroupTerm):

@@ -26,6 +26,9 @@ TAIL = 0.01  # of a covariate's values, left out at each end of a grid
 
 def chosen_covariates(view: View, names: Any) -> list[Covariate]:
     """The covariates with this name or these names; all of them for None."""
+    view.require_other_rows()
+    if not view.covariates:
+        raise ValueError("This model has no covariates. summary describes its groups and noise.")
     known = {covariate.name: covariate for covariate in view.covariates}
     names = known if names is None else names if pd.api.types.is_list_like(names) else [names]
     names = list(dict.fromkeys(map(str, names)))
@@ -44,7 +47,8 @@ def values_of(view: View, covariate: Covariate, points: int) -> list[Any]:
     low, high = np.quantile(column, [TAIL, 1 - TAIL])
     if low == high:
         low, high = distinct[[0, -1]]
-    return np.linspace(low, high, points).tolist()
+    grid = np.linspace(low, high, points)
+    return (grid if column.dtype.kind == "f" else np.unique(grid.round().astype(int))).tolist()
 
 
 def expected(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> np.ndarray:
@@ -123,6 +127,7 @@ def partial_dependence(
     rows: int = 200,
     draws: int = 200,
     prob: float = PROB,
+    var_name: str | None = None,
 ) -> pd.DataFrame:
     """The expected outcome with one covariate set to each value, averaged over training rows.
 
@@ -130,7 +135,7 @@ def partial_dependence(
     rows and about `draws` draws are used; the interval does not include the error of leaving rows
     out. The columns are covariate, value, response, mean, lower and upper.
     """
-    (view, posterior), parts = opened(model, idata, draws), []
+    (view, posterior), parts = opened(model, idata, draws, var_name), []
     for covariate in chosen_covariates(view, covariates):
         name, values = covariate.name, values_of(view, covariate, points)
         middle = _with(view.table, name, values[len(values) // 2])
@@ -148,6 +153,7 @@ def marginal_effects(
     rows: int = 2_000,
     draws: int = 400,
     prob: float = PROB,
+    var_name: str | None = None,
 ) -> pd.DataFrame:
     """Each covariate's effect on the expected outcome, averaged over at most `rows` training rows.
 
@@ -155,11 +161,13 @@ def marginal_effects(
     difference of each from the first. The columns are covariate, contrast, response, mean, lower
     and upper and, for a binary outcome, the event whose probability they describe.
     """
-    (view, posterior), parts = opened(model, idata, draws), []
+    (view, posterior), parts = opened(model, idata, draws, var_name), []
     for covariate in chosen_covariates(view, covariates):
         name, column = covariate.name, view.table[covariate.name]
         if covariate.kind == "numeric" and column.nunique() > 2:
-            step, contrasts = STEP * bulk(column.to_numpy())[1], ["slope"]
+            # A hand-written model's integers can move by no less than one.
+            step = STEP * bulk(column.to_numpy())[1] if column.dtype.kind == "f" else 2.0
+            contrasts = ["slope"]
             settings = [column.to_numpy() - step / 2, column.to_numpy() + step / 2]
         else:
             levels = values_of(view, covariate, 2)
@@ -181,6 +189,7 @@ def variable_importance(
     rows: int = 2_000,
     draws: int = 200,
     prob: float = PROB,
+    var_name: str | None = None,
 ) -> pd.DataFrame:
     """How far the expected outcome moves when one covariate is shuffled, largest first.
 
@@ -188,11 +197,11 @@ def variable_importance(
     total effect), in the outcome's units. For a linear term that is |slope| times the covariate's
     sd. The columns are covariate, response, mean, lower and upper.
     """
-    view, posterior = opened(model, idata, draws)
+    view, posterior = opened(model, idata, draws, var_name)
     rng, total = np.random.default_rng(0), len(view.table)
     picks = np.resize(rng.permutation(total), max(check_count("rows", rows, 2), total))
     table, donors = view.table.iloc[picks], view.table.iloc[rng.permutation(picks)]
-    names, sizes = [covariate.name for covariate in view.covariates], []
+    names, sizes = [covariate.name for covariate in chosen_covariates(view, None)], []
     usual = (_rough if total > rows else expected)(view, posterior, table)
     for name in names:
         shuffled = _with(table, name, donors[name])

@@ -15,7 +15,7 @@ from bnpreg.advice import advice
 from bnpreg.clusters import group_labels, occupied_atoms, parameters_of
 from bnpreg.coefficients import coefficients
 from bnpreg.directions import oriented
-from bnpreg.evaluation import of_rows, quantity, whole
+from bnpreg.evaluation import of_rows, whole
 from bnpreg.evaluator import Evaluator
 from bnpreg.models.constants import evaluate, is_random
 from bnpreg.models.dirichlet import log_weights
@@ -26,6 +26,7 @@ from bnpreg.models.parameters import is_ours
 from bnpreg.models.spec import Regression
 from bnpreg.new_groups import spreads_of
 from bnpreg.provenance import posterior_of
+from bnpreg.quantities import quantity
 from bnpreg.structure import (
     GroupTerm,
     behind,
@@ -35,7 +36,7 @@ from bnpreg.structure import (
     processes,
     traced,
 )
-from bnpreg.views import View
+from bnpreg.views import View, view_of
 
 R_HAT, ESS = 1.01, 400
 FITTED_ROWS, LIKELIHOOD_ROWS, MOST_GROUPS = 100, 2_000, 2_000
@@ -56,35 +57,30 @@ def _labelled(values: np.ndarray, rows: np.ndarray | pd.Index | None = None) -> 
     return xr.DataArray(values, {} if rows is None else {"row": rows}, dims)
 
 
-def _fitted(model: pm.Model, posterior: xr.Dataset) -> Named:
-    """The mean at evenly spaced training rows, and the log likelihood."""
-    if isinstance(model, Regression):
-        view, total = View(model), len(model.table)
-        table, rows = view.table.iloc[_evenly(total, LIKELIHOOD_ROWS)], _evenly(total, FITTED_ROWS)
-        [log_density] = whole(view, posterior, table, ["log_density"])
-        some = view.table.iloc[rows]
-        yield "fitted", _labelled(whole(view, posterior, some, ["latent"])[0], rows)
-        if (z := latent_of(view.rv)) and z.log_variance.ndim and is_random(z.log_variance):
-            wanted = of_rows(
-                view,
-                "log variance",
-                lambda: [z.log_variance + pt.log(noise_variance(z).ravel()[0])],
-            )
-            yield "log_variance", _labelled(whole(view, posterior, some, wanted)[0], rows)
-        # A coefficient that is fixed cannot mix.
-        yield from ((key, _labelled(v)) for key, v in coefficients(view, posterior) if np.ptp(v))
-        part = f" of {len(table):,} rows" * (len(table) < total)
-        yield f"log_likelihood{part}", _labelled(log_density.sum(-1))
-        return
+def _fitted(view: View, posterior: xr.Dataset) -> Named:
+    """Coefficients, the mean and log variance at evenly spaced rows, and the log likelihood."""
+    # A coefficient that is fixed cannot mix.
+    yield from ((key, _labelled(v)) for key, v in coefficients(view, posterior) if np.ptp(v))
+    model, rv, total, graphs = view.model, view.rv, len(view.table), {}
+    if (mean := mean_of(Graph(model), rv)) is not None and mean.ndim and not mean.broadcastable[0]:
+        graphs["fitted"] = quantity(model, rv, "latent")
+    if (z := latent_of(rv)) and z.log_variance.ndim and is_random(z.log_variance):
+        graphs["log_variance"] = z.log_variance + pt.log(noise_variance(z).ravel()[0])
+    if graphs:
+        rows, evaluator = _evenly(total, FITTED_ROWS), of_rows(view, "fitted", graphs.values)
+        values = whole(view, posterior, view.table.iloc[rows], evaluator)
+        yield from ((key, _labelled(v, rows)) for key, v in zip(graphs, values, strict=True))
+    table = view.table.iloc[_evenly(total, LIKELIHOOD_ROWS)]
+    [log_density] = whole(view, posterior, table, ["log_density"])
+    part = f" of {len(table):,} rows" * (len(table) < total)
+    yield f"log_likelihood{part}", _labelled(log_density.sum(-1))
+
+
+def _likelihoods(model: pm.Model, posterior: xr.Dataset) -> Named:
     for rv in model.observed_RVs:
-        outputs = [quantity(model, rv, "log_density").sum()]
-        mean = None if mean_of(Graph(model), rv) is None else quantity(model, rv, "latent")
-        if mean is not None and mean.ndim and not mean.broadcastable[0]:
-            rows = _evenly(len(evaluate(model.rvs_to_values[rv])), FITTED_ROWS)
-            outputs.append(mean[rows])
-        summed, *fitted = Evaluator(model, outputs)(posterior)
-        yield from ((f"fitted {rv.name}", _labelled(values, rows)) for values in fitted)
-        yield f"log_likelihood {rv.name}", _labelled(summed)
+        suffix = "" if isinstance(model, Regression) and rv.name == "y" else f" {rv.name}"
+        for name, draws in _fitted(view_of(model, posterior, rv), posterior):
+            yield name + suffix, draws
 
 
 def _variables(model: pm.Model, posterior: xr.Dataset) -> Named:
@@ -143,16 +139,19 @@ def _processes(model: pm.Model, posterior: xr.Dataset) -> Named:
 def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
     """R-hat and effective sample sizes for what the model identifies, with a warning if unmixed.
 
-    That is omega, the group effects about their mean and their sd, the fitted mean at 100 rows, the
-    log likelihood, the noise's own parameters, all that `dp_summary` shows, and your own variables.
-    Atoms, labels and knots can trade places without changing the fit, so they are left out. The
-    warning names the likely cause and its mend.
+    That is the coefficients that `summary` reports, each index's weights, the sds and correlations
+    between groups, the effects of up to 2,000 groups about their mean, the fitted mean and log
+    variance at 100 rows, the log likelihood, the noise's own parameters, and your own variables.
+    It is also what `dp_summary` shows, but for a mixture of effects: like atoms, labels and knots,
+    its parameters can change without changing the fit. The warning names the likely cause and its
+    mend.
     """
     posterior, tables = posterior_of(model, idata), []
-    flat: dict[str, np.ndarray] = {}
-    parts = _variables, _groups, _noise, _processes, _fitted
-    # One quantity may be reached in two ways.
-    for name, draws in dict(chain(*(part(model, posterior) for part in parts))).items():
+    parts, flat, seen = (_variables, _groups, _noise, _processes, _likelihoods), [], set()
+    for name, draws in chain(*(part(model, posterior) for part in parts)):
+        if (key := (name, draws.values.ravel()[:2].astype("float32").tobytes())) in seen:
+            continue  # One quantity may be reached in two ways.
+        seen.add(key)
         axes = [draws[dim].values for dim in draws.dims[2:]]
         labels = (
             [f"{name}[{', '.join(map(str, at))}]" for at in pd.MultiIndex.from_product(axes)]
@@ -161,13 +160,13 @@ def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
         )
         values = draws.values.reshape(*draws.shape[:2], -1).transpose(2, 0, 1).astype(float)
         tables.append(_summary(values, labels))
-        flat |= dict(zip(labels, values, strict=True))
+        flat += list(values)
     table = pd.concat(tables).rename_axis("quantity")
 
-    bad = table[~((table["r_hat"] <= R_HAT) & (table["ess_bulk"] >= ESS))]
-    if len(bad):
+    unmixed = np.flatnonzero(~((table["r_hat"] <= R_HAT) & (table["ess_bulk"] >= ESS)))
+    if len(bad := table.iloc[unmixed]):
         worst = bad["ess_bulk"].fillna(0).idxmin()
-        alone = np.array([flat[name] for name in bad.index])[:, :, None]
+        alone = np.array([flat[j] for j in unmixed])[:, :, None]
         with np.errstate(divide="ignore", invalid="ignore"):
             bad = bad.assign(own_ess=array_stats.ess(alone, method="bulk").min(1))
         warnings.warn(

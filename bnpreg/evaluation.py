@@ -5,69 +5,39 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
-from pymc.distributions.moments.means import mean as mean_value
-from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 
 from bnpreg.evaluator import Arrays, Evaluator, compiled, draws_of
-from bnpreg.models.families.links import mean_of
-from bnpreg.models.families.outcomes import ContinuousRV, Latent, OrdinalRV
-from bnpreg.models.graph import Graph, made_by, parameters
 from bnpreg.new_groups import drawn_effects
 from bnpreg.provenance import thinned
+from bnpreg.quantities import quantity
 from bnpreg.views import View
 
 CHUNK = 2_000  # rows at a time
 SAMPLED_ROWS, REFERENCE_DRAWS = 2_000, 16
 
 
-def quantity(model: pm.Model, rv: Variable, name: str, classes: Sequence | Any = ()) -> Variable:
-    """The graph of a quantity that has a value for each row of an observed variable.
-
-    "latent" is the latent response's mean, or the predictor behind a link. `classes` are what an
-    ordinal outcome's count for.
-    """
-    observed = model.rvs_to_values[rv]
-    if name == "log_density":
-        density = pm.logp(rv, observed, warn_rvs=False)
-        return density.sum(tuple(range(1, density.ndim))) if density.ndim > 1 else density
-    if not made_by(rv, ContinuousRV):
-        if name == "latent":
-            return mean_of(Graph(model), rv)
-        rv = change_dist_size(rv, tuple(observed.shape)[: rv.ndim - rv.owner.op.ndim_supp])
-        return rv if name == "predicted" else mean_value(rv)
-    z = Latent(*parameters(rv))
-    if name == "predicted":
-        return pt.as_tensor(classes)[rv] if len(classes) else rv
-    if name == "latent":
-        return z.mean if rv.ndim == 2 else ContinuousRV.expected(z)
-    if name == "probability":
-        above = OrdinalRV.exceedance(z)
-        return pt.concatenate([1 - above[:, :1], above[:, :-1] - above[:, 1:], above[:, -1:]], 1)
-    if len(classes):
-        return classes[0] + OrdinalRV.exceedance(z) @ np.diff(classes).astype(float)
-    return rv.owner.op.expected(z)
-
-
-def of_rows(view: View, key: Any, outputs: Callable[[], Sequence[Variable]]) -> Evaluator:
+def of_rows(view: View, key: Any, outputs: Callable[[], Any]) -> Evaluator:
     """The evaluator of graphs that have a value for each row."""
-    return compiled(view.model, (view.rv.name, key), outputs, view.data, view.groups)
+    key, groups = (view.rv, bool(view.obstacle), key), [] if view.obstacle else view.groups
+    return compiled(view.model, key, lambda: map(view.restricted, outputs()), view.data, groups)
 
 
 def of_quantities(view: View, names: Sequence[str]) -> Evaluator:
     def outputs() -> list[Variable]:
-        return [quantity(view.model, view.rv, name, view.class_values) for name in names]
+        return [
+            quantity(view.model, view.rv, name, view.class_values, view.observed) for name in names
+        ]
 
     return of_rows(view, tuple(names), outputs)
 
 
 def batches(view: View, table: pd.DataFrame, codes: Arrays) -> Iterator[tuple[slice, Arrays]]:
     """Each chunk of the rows with its data, among which are its `codes` for each group term."""
-    for start in range(0, len(table), CHUNK):
-        rows = slice(start, min(start + CHUNK, len(table)))
+    size = len(view.table) if view.obstacle else CHUNK
+    for start in range(0, len(table), size):
+        rows = slice(start, min(start + size, len(table)))
         yield rows, view.values(table.iloc[rows]) | {term: codes[term][rows] for term in codes}
 
 

@@ -11,10 +11,9 @@ import pymc as pm
 import xarray as xr
 from arviz_stats.base import array_stats
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import graph_replace
 from scipy.special import logsumexp
 
-from bnpreg.evaluation import chunks, quantity
+from bnpreg.evaluation import chunks
 from bnpreg.evaluator import Arrays, Evaluator
 from bnpreg.extrapolation import in_new_group
 from bnpreg.jobs import interruptible, uncatchable
@@ -25,8 +24,9 @@ from bnpreg.models.families.outcomes import ContinuousRV
 from bnpreg.models.graph import made_by
 from bnpreg.models.spec import Spec
 from bnpreg.provenance import posterior_of
+from bnpreg.quantities import given_others, quantity
 from bnpreg.structure import group_terms
-from bnpreg.views import opened
+from bnpreg.views import observed_variable, opened
 
 WATCHED_ROWS = 20
 
@@ -111,11 +111,7 @@ def _built(build: Build, data: Any, rows: np.ndarray) -> pm.Model:
 
 def _likelihood(model: pm.Model, var_name: str | None, rows: int) -> tuple[Variable, Variable]:
     """The graphs of each row's log density, and of something whose mean is the row's."""
-    observed = [rv for rv in model.observed_RVs if var_name in (None, rv.name)]
-    if len(observed) != 1:
-        names = [rv.name for rv in model.observed_RVs]
-        raise ValueError(f"The model observes {names}. Choose one to score with var_name=.")
-    [rv] = observed
+    rv = observed_variable(model, var_name)
     shape = model.rvs_to_values[rv].eval(mode="FAST_COMPILE").shape
     if shape[:1] != (rows,):
         raise ValueError(
@@ -124,8 +120,7 @@ def _likelihood(model: pm.Model, var_name: str | None, rows: int) -> tuple[Varia
         )
     density = quantity(model, rv, "log_density")
     mean = quantity(model, rv, "expected" if made_by(rv, ContinuousRV) else "predicted")
-    others = {other: model.rvs_to_values[other] for other in model.observed_RVs if other is not rv}
-    return graph_replace([density, mean], others, strict=False)
+    return given_others(model, rv, density), given_others(model, rv, mean)
 
 
 def _refuse_new_shapes(fitted: pm.Model, extended: pm.Model) -> None:

@@ -1,4 +1,4 @@
-"""Brings a fit saved in format 1 to today's model and names, and leaves its predictions alone."""
+"""Brings a fit in an older format to today's model and names, and leaves its predictions alone."""
 
 from dataclasses import replace
 
@@ -62,7 +62,14 @@ def trace_of_format_1(model: Regression, idata: xr.DataTree) -> xr.DataTree:
     for group in {"posterior", "warmup_posterior", "prior"}.intersection(idata.children):
         if idata[group].sizes.get("draw"):
             idata[group] = _renamed(model, idata[group].to_dataset())
-    # x was standardised, and the options were not recorded.
+    return idata
+
+
+def restamped(model: Regression, idata: xr.DataTree) -> xr.DataTree:
+    """With the constant data of today's model.
+
+    Format 1 has x standardised and no digests, and format 2's digests are of fewer options.
+    """
     attrs = idata["constant_data"].attrs if "constant_data" in idata.children else {}
     recorded = pm.to_inference_data(prior={"any": np.zeros(1)}, model=model)
     idata["constant_data"] = recorded["constant_data"].to_dataset().assign_attrs(attrs)

@@ -25,6 +25,7 @@ def predict(
     *,
     draws: int | None = None,
     random_seed: Any = None,
+    var_name: str | None = None,
 ) -> xr.Dataset:
     """Posterior draws for each row of `data`, over chain, draw, row and, if several, response.
 
@@ -34,7 +35,7 @@ def predict(
     when `data` has the outcome. An unseen group gets a new effect in each draw. `draws` thins
     the posterior to about that many.
     """
-    view, posterior = opened(model, idata, draws)
+    view, posterior = opened(model, idata, draws, var_name)
     table = view.read(data)
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": row_labels(table)}
     last: dict[str, Any] = {"response": list(view.responses)} if view.rv.ndim > 1 else {}
@@ -71,9 +72,16 @@ def pointwise_scores(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> 
     return scores
 
 
-def lpds(model: pm.Model, idata: xr.DataTree, data: Any, *, joint: bool = False) -> float:
+def lpds(
+    model: pm.Model,
+    idata: xr.DataTree,
+    data: Any,
+    *,
+    joint: bool = False,
+    var_name: str | None = None,
+) -> float:
     """The log predictive density score of `data`: summed over rows, or the paper's `joint` one."""
-    view, posterior = opened(model, idata)
+    view, posterior = opened(model, idata, var_name=var_name)
     table = view.read(data)
     if not view.has_outcome(table):
         raise ValueError(f"A score needs the outcome: add {list(view.responses)} to the data.")

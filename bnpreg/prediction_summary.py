@@ -31,6 +31,7 @@ def predict_summary(
     prob: float = 0.9,
     draws: int | None = None,
     random_seed: Any = None,
+    var_name: str | None = None,
 ) -> pd.DataFrame:
     """A row of summaries of `predict`'s draws for each row of `data`, however many there are.
 
@@ -41,7 +42,7 @@ def predict_summary(
     `summary[response]` has those columns.
     """
     check_prob(prob)
-    view, posterior = opened(model, idata, draws)
+    view, posterior = opened(model, idata, draws, var_name)
     table = view.read(data)
     names = [*QUANTITIES, "probability"] if view.levels else QUANTITIES
     columns = [f"{quantity}_{statistic}" for quantity in QUANTITIES for statistic in STATISTICS]

@@ -15,7 +15,7 @@ from pytensor.tensor.math import Dot
 from bnpreg.models.bounds import Bounded
 from bnpreg.models.constants import floats, is_random
 from bnpreg.models.families.links import mean_of
-from bnpreg.models.graph import Graph, made_by, source
+from bnpreg.models.graph import Graph, made_by, parameters, source
 from bnpreg.models.terms.effects import Columns, Effects
 from bnpreg.models.terms.linear import LinearCombination
 from bnpreg.models.terms.spline import Spline
@@ -72,7 +72,9 @@ def predictor_of(model: pm.Model, rv: Variable) -> Variable | None:
     """The sum behind an observed variable's link or, failing that, its one sum of our terms."""
     if (mean := mean_of(Graph(model), rv)) is not None:
         return mean
-    used = list(ancestors(rv.owner.inputs, model.free_RVs))
+    used = [
+        v for v in ancestors(parameters(rv), model.free_RVs) if isinstance(v, pt.TensorVariable)
+    ]
     sums = [v for v in used if any(made_by(term.value, *TERMS) for term in addends(v))]
     inner = {v for total in sums for v in ancestors(total.owner.inputs, model.free_RVs)}
     outer = [total for total in sums if total not in inner]

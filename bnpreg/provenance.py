@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pytensor.graph.basic import Variable
 
 from bnpreg.evaluator import completed
 from bnpreg.models.blocks import STAMP
@@ -32,6 +33,15 @@ def refuse_altered(model: Regression, mend: str) -> None:
         )
 
 
+def _is_derived(name: str) -> bool:
+    return name.endswith(STAMP) or "_prior_" in name
+
+
+def own_data(model: pm.Model) -> list[Variable]:
+    """The model's `pm.Data`, less what its blocks work out from those and record beside them."""
+    return [data for data in model.data_vars if not _is_derived(data.name)]
+
+
 def _data(model: pm.Model) -> dict[str, np.ndarray]:
     """What PyMC records of a model in its trace. A builder's rows are those of its table."""
     values = {data.name: evaluate(data) for data in model.data_vars}
@@ -50,7 +60,7 @@ def _same(name: str, recorded: np.ndarray, own: np.ndarray) -> bool:
     if np.array_equal(recorded, own):
         return True
     # What a block works out from the data can differ in its last bits between machines.
-    derived = name.endswith(STAMP) or "_prior_" in name
+    derived = _is_derived(name)
     return np.allclose(recorded, own, rtol=1e-9 * derived, atol=1e-9 * derived, equal_nan=True)
 
 
@@ -62,7 +72,7 @@ def _refuse_other_data(model: pm.Model, idata: xr.DataTree) -> None:
         for name, recorded in idata[group].data_vars.items()
         if name not in own or not _same(str(name), recorded.values, own[str(name)])
     )
-    if data := [n for n in differing if n in own and not n.endswith(STAMP) and "_prior_" not in n]:
+    if data := [n for n in differing if n in own and not _is_derived(n)]:
         raise ValueError(
             f"The trace was sampled on other data: its {', '.join(data)} and the model's differ. "
             f"{OWN}. After pm.set_data, set the training data back, or build a model of the new."
@@ -90,6 +100,8 @@ def posterior_of(
 
     With `whole`, every variable in it must be the model's too.
     """
+    if not isinstance(model, pm.Model):
+        raise TypeError(f"model must be a pm.Model, not {type(model).__name__}. Pass it first.")
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata:
         raise TypeError("idata must be the result of pm.sample, with a posterior group.")
     posterior = idata["posterior"].to_dataset().transpose("chain", "draw", ...)

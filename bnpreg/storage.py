@@ -1,8 +1,8 @@
-"""One NetCDF file for a builder's model and its trace.
+"""One NetCDF file for a model and its trace.
 
 The trace's groups are stored as ArviZ stores them. The group "bnpreg" adds the table and the
 constants as numbers, and in its attributes the format's version and the rest of the spec as JSON.
-A checksum of all of it ends the file.
+Of a hand-written model it has the data alone. A checksum of all of it ends the file.
 """
 
 import io
@@ -15,15 +15,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 
-from bnpreg import files, migration
+from bnpreg import files, migration, rebuilding
 from bnpreg.labels import decode_index, decode_label, encode_index, encode_label
 from bnpreg.models.data.schema import Schema
 from bnpreg.models.spec import Regression, Spec
 from bnpreg.provenance import posterior_of, refuse_altered
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 GROUP = "bnpreg"
 AS_JSON = "bnpreg_json"  # marks a variable whose elements are stored as JSON text
 BY_HAND = "Keep the code that builds it, and save the trace with idata.to_netcdf(path)."
@@ -52,7 +53,6 @@ def _encode_model(model: Regression) -> xr.Dataset:
     return xr.Dataset(
         {"table": (("column", "table_row"), np.stack(numbers)), "constants": ("entry", constants)},
         attrs={
-            "format_version": FORMAT_VERSION,
             "spec": json.dumps(fields),
             "index": json.dumps(encode_index(table.index)),
         },
@@ -109,17 +109,21 @@ def _converted(tree: xr.DataTree, convert: Callable[[xr.Variable], xr.Variable])
     )
 
 
-def save(path: str | os.PathLike, model: Regression, idata: xr.DataTree) -> None:
-    """Write a builder's model, with its training table, and every group of its trace to one file.
+def save(path: str | os.PathLike, model: pm.Model, idata: xr.DataTree) -> None:
+    """Write a model, with its training data, and every group of its trace to one file.
 
-    ArviZ opens the file too. If the write fails, an earlier file at `path` stays as it was.
+    A hand-written model's code is not stored: keep it in a function, for `load`. ArviZ opens the
+    file too. If the write fails, an earlier file at `path` stays as it was.
     """
-    if not isinstance(model, Regression):
-        raise TypeError(f"save cannot store a hand-written model. {BY_HAND}")
-    refuse_altered(model, BY_HAND)
-    posterior_of(model, idata, whole=True)
-    tree = _converted(idata, _to_text)
-    tree[GROUP] = _encode_model(model)
+    if isinstance(model, Regression):
+        refuse_altered(model, BY_HAND)
+    posterior, tree = posterior_of(model, idata, whole=True), _converted(idata, _to_text)
+    stored = (
+        _encode_model(model)
+        if isinstance(model, Regression)
+        else rebuilding.encode(model, posterior)
+    )
+    tree[GROUP] = stored.assign_attrs(format_version=FORMAT_VERSION)
 
     path = Path(path).expanduser().resolve()
     if not path.parent.is_dir():
@@ -128,8 +132,15 @@ def save(path: str | os.PathLike, model: Regression, idata: xr.DataTree) -> None
     files.write(path, tree.to_netcdf(engine="h5netcdf"))
 
 
-def load(path: str | os.PathLike) -> tuple[Regression, xr.DataTree]:
-    """The model and the trace that `save` wrote. No code from the file is run."""
+def load(
+    path: str | os.PathLike, build: rebuilding.Rebuild | None = None
+) -> tuple[Any, xr.DataTree]:
+    """The model and the trace that `save` wrote. No code from the file is run.
+
+    A hand-written model needs `build`, a function that returns it. If that has a parameter, it is
+    given the saved mapping from the names of the model's `pm.Data`, and of its observed variables,
+    to their values. A model with other data, priors or likelihood than the saved one is refused.
+    """
     path = Path(path).expanduser()
     content = path.read_bytes()
     damaged = ValueError(
@@ -154,11 +165,25 @@ def load(path: str | os.PathLike) -> tuple[Regression, xr.DataTree]:
         )
     if version > 1 and not sound:
         raise damaged
+    stored, idata = (
+        tree.children[GROUP].to_dataset(),
+        _converted(tree.drop_nodes(GROUP), _from_text),
+    )
+    if "written" in stored.attrs:
+        if build is None:
+            raise ValueError(
+                f"{path} holds a hand-written model's trace and data, and none of its code. "
+                "Pass the function that builds the model: load(path, build=function)."
+            )
+        return rebuilding.rebuilt(stored, idata, build), idata
+    if build is not None:
+        raise ValueError(f"{path} holds a builder's model, which needs no build=. Leave it out.")
     try:
-        model = _decode_model(tree.children[GROUP].to_dataset(), int(version))
-        idata = _converted(tree.drop_nodes(GROUP), _from_text)
+        model = _decode_model(stored, int(version))
         if version == 1:
             idata = migration.trace_of_format_1(model, idata)
+        if version < FORMAT_VERSION:
+            idata = migration.restamped(model, idata)
         posterior_of(model, idata)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Copy or save it again.") from error

@@ -17,7 +17,7 @@ import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
 from bnpreg.models.families.registry import FAMILIES
 from bnpreg.models.formula.registry import TERMS
-from bnpreg.views import row_data
+from bnpreg.views.builder import row_data
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 

@@ -179,7 +179,7 @@ def test_a_hand_written_model_has_its_own_variables_and_no_sign(interpreted):
     idata = sample(model)
     table = short(model, idata)
     assert kinds(table) == {
-        "w", "school_effect (centred)", "own", "fitted score", "log_likelihood score",
+        "w", "school_effect (centred)", "own", "own score", "intercept score", "fitted score", "log_likelihood score",
         "school_concentration", "school_base_sd", "school_sd", "school clusters",
         "score_concentration", "score_shape", "score_rate", "score clusters",
     }  # fmt: skip
@@ -195,5 +195,6 @@ def test_a_model_with_none_of_our_blocks(observed, interpreted):
             pm.Normal("y", level, observed=observed)
     draws = np.random.default_rng(0).normal(size=(2, 400))
     table = bnp.diagnose(model, az.from_dict({"posterior": {"level": draws}}))
-    assert list(table.index) == ["level", "log_likelihood y"][: 1 + (observed is not None)]
+    own = ["level", "log_likelihood y"][: 1 + (observed is not None)]
+    assert list(table.index.drop("intercept y", errors="ignore")) == own
     assert table.loc["level", "mean"] == pytest.approx(draws.mean())

@@ -1,4 +1,4 @@
-"""Fits saved in format 1, each with its predictions for its own rows, open and predict alike."""
+"""Fits in older formats, each with its predictions for its own rows, open and predict alike."""
 
 from pathlib import Path
 
@@ -60,3 +60,15 @@ def test_zeros_in_place_of_draws_are_refused(tmp_path):
         file["posterior/link_coefficients"][1, 3] = 0
     with pytest.raises(ValueError, match=r"damaged.*link_coefficients holds zeros"):
         bnp.load(path)
+
+
+@pytest.mark.parametrize("name", ["index", "surface"])
+def test_a_file_of_format_2_opens_whole_and_predicts_what_it_did(name, tmp_path):
+    path = FOLDER.with_name("format_2") / f"{name}.nc"
+    (model, idata), old = bnp.load(path), xr.load_datatree(path)
+    xr.testing.assert_equal(idata["posterior"], old["posterior"])
+    new = bnp.predict(model, idata, model.table)
+    for quantity in ("expected", "log_density"):
+        np.testing.assert_allclose(new[quantity], old["predictions"][quantity], rtol=1e-9)
+    bnp.save(tmp_path / "fit.nc", model, idata)
+    xr.testing.assert_identical(bnp.load(tmp_path / "fit.nc")[1], idata)

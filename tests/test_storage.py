@@ -136,8 +136,8 @@ def test_a_truncated_file_is_refused(path, share):
 
 def test_foreign_and_newer_files_are_refused(path):
     with edited(path) as file:
-        file["bnpreg"].attrs["format_version"] = 3
-    with pytest.raises(ValueError, match=r"newer format 3.*Upgrade"):
+        file["bnpreg"].attrs["format_version"] = 4
+    with pytest.raises(ValueError, match=r"newer format 4.*Upgrade"):
         bnp.load(path)
     surface_fit()[1].to_netcdf(path)
     with pytest.raises(ValueError, match=r"not written by bnpreg\.save"):
@@ -167,8 +167,6 @@ def test_other_models_and_other_traces_are_refused(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             bnp.save(path, other, trace)
-    with pytest.raises(TypeError, match="hand-written"):
-        bnp.save(path, pm.Model(), idata)
     assert not path.exists()
 
 

@@ -20,7 +20,7 @@ from bnpreg import (
 from bnpreg.clusters import allocations
 from bnpreg.models.dirichlet import log_weights
 from bnpreg.provenance import posterior_of
-from bnpreg.views import View
+from bnpreg.views.builder import BuilderView
 
 X = ["up", "kind", "idle", "flag", "down"]
 SLOPES = {"up": 0.02, "idle": 0.0, "down": -3.0}
@@ -122,7 +122,7 @@ def test_allocations_follow_their_conditional(table, linear):
     sds = np.sqrt(variances[:3] + model.spec.constants["y_floor"])
     chances = softmax(norm.logpdf((table["y"].values - mean)[:, None], 0, sds) + np.log(weights), 1)
 
-    [labels] = allocations(View(model), posterior, model.table)
+    [labels] = allocations(BuilderView(model), posterior, model.table)
     shares = (labels[0, ..., None] == np.arange(3)).mean(0)
     assert np.abs(shares - chances).mean() < 0.04
     np.testing.assert_allclose(shares.mean(0), chances.mean(0), atol=0.012)
@@ -147,5 +147,5 @@ def test_bad_requests_are_named(linear):
         partial_dependence(*linear, "school")
     with pytest.raises(ValueError, match="prob=90"):
         marginal_effects(*linear, "flag", prob=90)
-    with pytest.raises(TypeError, match="takes a model from"):
-        variable_importance(pm.Model(), linear[1])
+    with pytest.raises(TypeError, match="model must be a pm.Model"):
+        variable_importance(linear[1], linear[1])

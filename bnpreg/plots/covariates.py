@@ -45,12 +45,13 @@ def plot_variable_importance(
     *,
     response: Any = None,
     ax: Axes | None = None,
+    var_name: str | None = None,
     **options: Any,
 ) -> Axes:
     """`variable_importance`, which takes the `options`, for one response."""
-    view, _ = opened(model, idata)
+    view, _ = opened(model, idata, var_name=var_name)
     j = position("response", response, view.responses)
-    summary = variable_importance(model, idata, **options)
+    summary = variable_importance(model, idata, var_name=var_name, **options)
     summary = summary[summary["response"] == view.responses[j]]
     title = f"importance, in units of {outcome_label(view, j)}"
     return forest(ax, summary["covariate"], summary, title)
@@ -64,12 +65,13 @@ def plot_partial_dependence(
     response: Any = None,
     prob: float = PROB,
     axes: Any = None,
+    var_name: str | None = None,
     **options: Any,
 ) -> np.ndarray:
     """`partial_dependence`, which takes the `options`: a panel a covariate, with its deciles."""
-    view, _ = opened(model, idata)
+    view, _ = opened(model, idata, var_name=var_name)
     j, chosen = position("response", response, view.responses), chosen_covariates(view, covariates)
-    summary = partial_dependence(model, idata, covariates, prob=prob, **options)
+    summary = partial_dependence(model, idata, covariates, prob=prob, var_name=var_name, **options)
     summary = summary[summary["response"] == view.responses[j]]
     own, axes = axes is None, panels(axes, len(chosen), sharey=True)
     for ax, covariate in zip(axes, chosen, strict=True):

@@ -42,12 +42,13 @@ def plot_group_effects(
     slope: Any = None,
     prob: float = PROB,
     ax: Axes | None = None,
+    var_name: str | None = None,
 ) -> Axes:
     """Each group's effect in rising order, about their mean, which the coefficients take up.
 
     `slope` names a column whose slopes are drawn in place of the intercepts.
     """
-    view, posterior = opened(model, idata)
+    view, posterior = opened(model, idata, var_name=var_name)
     term = _term(view, group, response, term, "plot_group_effects")
     column, count = position("slope", slope, term.columns), len(term.levels)
     effects = _effects(posterior, term)[..., column]
@@ -71,9 +72,10 @@ def plot_clusters(
     term: Any = None,
     draws: int = 1_000,
     ax: Axes | None = None,
+    var_name: str | None = None,
 ) -> Axes:
     """The probability that two groups share a cluster, with the groups ordered by effect."""
-    view, posterior = opened(model, idata, draws)
+    view, posterior = opened(model, idata, draws, var_name)
     term = _term(view, group, response, term, "plot_clusters")
     count = len(term.levels)
     if term.labels is None and not term.is_mixture:

@@ -11,7 +11,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 
 from bnpreg.directions import oriented
-from bnpreg.evaluation import of_rows, quantity, whole
+from bnpreg.evaluation import of_rows, whole
 from bnpreg.evaluator import compiled
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.constants import evaluate, is_random
@@ -29,6 +29,7 @@ from bnpreg.plots.reading import (
 )
 from bnpreg.predictors import Addend, addends, predictor_of
 from bnpreg.provenance import posterior_of, thinned
+from bnpreg.quantities import given_others, quantity
 from bnpreg.structure import Curve, curves
 from bnpreg.views import View, opened
 
@@ -111,7 +112,8 @@ def _expected(
         if view.rv.ndim > 1:
             return [mean]
         swaps = {source(predictor): mean, node.inputs[0]: SIGN * GRID}
-        expected = quantity(view.model, view.rv, "expected", view.class_values)
+        expected = quantity(view.model, view.rv, "expected", view.class_values, view.observed)
+        expected = given_others(view.model, view.rv, expected)
         return [graph_replace(expected, swaps, strict=False)]
 
     key, data = ("link", view.rv.name, node), [*view.data, GRID]
@@ -130,13 +132,15 @@ def plot_link(
     draws: int = 1_000,
     prob: float = PROB,
     ax: Axes | None = None,
+    var_name: str | None = None,
 ) -> Axes:
     """The expected outcome along a spline, at the other terms' average and an exposure of 1.
 
     Up to 2,000 rows are drawn at their posterior mean index. A continuous, uncensored outcome is
     shown less the other terms. Classes also have their means in bins of the index.
     """
-    view, posterior = opened(model, idata)
+    view, posterior = opened(model, idata, var_name=var_name)
+    view.require_other_rows()
     spline = _spline(view, posterior, term, draws, "plot_link")
     predictor, own, table = _addend(spline)
     table, j = some_rows(table), own.response or 0
@@ -176,9 +180,10 @@ def plot_link_knots(
     term: Any = None,
     draws: int = 2_000,
     ax: Axes | None = None,
+    var_name: str | None = None,
 ) -> Axes:
     """The probability that each candidate knot of a spline is included, at its mean place."""
-    spline = _spline(*opened(model, idata), term, draws, "plot_link_knots")
+    spline = _spline(*opened(model, idata, var_name=var_name), term, draws, "plot_link_knots")
     (places, included, _), ax = spline.knots(), single(ax)
     ax.vlines(places, 0, included.mean((0, 1)), color=INK, alpha=0.5)
     ax.plot(places, included.mean((0, 1)), "o", color=INK, markersize=4)
@@ -194,9 +199,12 @@ def plot_knot_coefficients(
     draws: int = 2_000,
     prob: float = PROB,
     ax: Axes | None = None,
+    var_name: str | None = None,
 ) -> Axes:
     """The coefficient of each candidate knot of a spline, which is 0 while it is left out."""
-    spline = _spline(*opened(model, idata), term, draws, "plot_knot_coefficients")
+    spline = _spline(
+        *opened(model, idata, var_name=var_name), term, draws, "plot_knot_coefficients"
+    )
     (places, _, coefficients), ax = spline.knots(), single(ax)
     whiskers(ax, places, interval(coefficients, prob))
     return spline.labelled(ax, "knot coefficient")

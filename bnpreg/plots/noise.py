@@ -60,12 +60,13 @@ def plot_error_variances(
     draws: int = 400,
     prob: float = PROB,
     ax: Axes | None = None,
+    var_name: str | None = None,
 ) -> Axes:
     """The error variances of up to 300 rows, given their outcomes, against their fitted means.
 
     Where all rows share one variance, it is that variance's posterior.
     """
-    view, posterior = opened(model, idata, draws)
+    view, posterior = opened(model, idata, draws, var_name)
     j, table = position("response", response, view.responses), some_rows(view.table, WHISKERS)
     noise = _noise(view, posterior, table, j)
     sds = noise.sds
@@ -88,13 +89,14 @@ def plot_noise_density(
     draws: int = 400,
     prob: float = PROB,
     ax: Axes | None = None,
+    var_name: str | None = None,
 ) -> Axes:
     """The errors' density, with the residuals of a continuous, uncensored outcome.
 
     Errors are taken about their mean and divided by the variance function's factor, if any. DP
     noise is set beside the normal density with the same quartiles.
     """
-    view, posterior = opened(model, idata, draws)
+    view, posterior = opened(model, idata, draws, var_name)
     j, table = position("response", response, view.responses), some_rows(view.table)
     noise = _noise(view, posterior, table, j)
     weights = np.exp(log_weights(noise.sticks, np))

@@ -48,12 +48,13 @@ def plot_surface(
     points: int = 40,
     draws: int = 400,
     axes: Any = None,
+    var_name: str | None = None,
 ) -> np.ndarray:
     """The posterior mean and sd of the expected outcome over two covariates, by default the first.
 
     Other columns are held at their median or commonest level, and group effects at their mean.
     """
-    view, posterior = opened(model, idata, draws)
+    view, posterior = opened(model, idata, draws, var_name)
     j, pair = position("response", response, view.responses), _pair(view, covariates)
     across, up = np.meshgrid(*(values_of(view, covariate, points) for covariate in pair))
     posterior, table = typical(view, posterior, view.table, across.size)
@@ -110,9 +111,10 @@ def plot_surface_knots(
     *,
     term: Any = None,
     ax: Axes | None = None,
+    var_name: str | None = None,
 ) -> Axes:
     """Where the surface knots lie over two covariates, by default the first, with the data."""
-    view, posterior = opened(model, idata)
+    view, posterior = opened(model, idata, var_name=var_name)
     knots, free = _knots(view, posterior, term, "surface")
     (a, b), rows = (c.name for c in _pair(view, covariates, knots)), some_rows(view.table, 1_000)
     ax = single(ax, (6.0, 4.6))
@@ -138,9 +140,10 @@ def plot_additive_knots(
     *,
     term: Any = None,
     axes: Any = None,
+    var_name: str | None = None,
 ) -> np.ndarray:
     """Where the additive knots lie along each numeric covariate, beside the data."""
-    view, posterior = opened(model, idata)
+    view, posterior = opened(model, idata, var_name=var_name)
     knots, free = _knots(view, posterior, term, "additive")
     names = [covariate.name for covariate in _numeric(view, covariates, knots)]
     axes = panels(axes, len(names))

@@ -40,10 +40,15 @@ def _draw(ax: Axes, iterations: np.ndarray, chains: np.ndarray, title: str) -> A
 
 
 def plot_log_likelihood(
-    model: pm.Model, idata: xr.DataTree, *, draws: int = 200, ax: Axes | None = None
+    model: pm.Model,
+    idata: xr.DataTree,
+    *,
+    draws: int = 200,
+    ax: Axes | None = None,
+    var_name: str | None = None,
 ) -> Axes:
     """Each chain's log likelihood of the training rows, at about `draws` draws in each phase."""
-    (view, _), iterations, totals = opened(model, idata), [], []
+    (view, _), iterations, totals = opened(model, idata, var_name=var_name), [], []
     effects = [term.effects for term in view.groups]
     for phase, start in _phases(idata, "posterior"):
         numbered = phase.assign_coords(draw=start + np.arange(phase.sizes["draw"]))

@@ -75,10 +75,14 @@ def _groups(name: str, group: Any, dims: str | None) -> tuple[TensorVariable, st
         codes, levels = pd.factorize(pd.Series(group), sort=True)
         if dims is not None:
             levels = pd.Index(pm.modelcontext(None).coords[dims])
-            if not pd.api.types.is_integer_dtype(group) or pd.Series(group).isin(levels).all():
+            labelled = (
+                not pd.api.types.is_integer_dtype(group) or pd.Series(group).isin(levels).all()
+            )
+            if labelled:
                 group = levels.get_indexer(pd.Series(group))
             codes = np.asarray(group)
         group = pm.Data(f"{name}_group", codes)
+        group.tag.levels = list(levels) if dims is None or labelled else None  # to read new rows
         dims = dims or coordinate(f"{name}_level", list(levels))
     codes = evaluate(group)
     if codes.ndim != 1 or codes.dtype.kind not in "iu" or codes.min() < 0:
