@@ -151,7 +151,9 @@ def plot_link(
         own.value.owner.inputs[0],
         (predictor[:, j] if predictor.ndim > 1 else predictor) - own.value,
     )
-    u, rest = whole(view, spline.posterior, table, of_rows(view, own.value, lambda: outputs))
+    u, rest = whole(
+        view, spline.posterior, table, of_rows(view, ("link", own.value), lambda: outputs)
+    )
     u, level = (u * spline.posterior[SIGN.name].values[..., None]).mean((0, 1)), rest.mean(-1)
     grid = np.linspace(u.min(), u.max(), POINTS)
     summary = interval(_expected(spline, predictor, table, level, grid), prob)
