@@ -13,7 +13,7 @@ from scipy import stats
 
 import measure
 from bnpreg.custom_steps.assignment import DefaultSteps
-from bnpreg.custom_steps.terms import surface
+from bnpreg.custom_steps.terms import surface_moves as surface
 
 sys.path.append(str(measure.HERE.parent / "tests"))
 import small_models

@@ -11,8 +11,10 @@ import subprocess
 import sys
 import warnings
 
+from multilevel_problems import STUDIES
 from varied import DESIGNS
 
+EFFECTS = ("normal", "dp_mixture")
 OUTCOMES = ("binary", "ordinal", "count", "censored", "poisson", "negative_binomial")
 GLMMS = (
     "contraception",
@@ -47,6 +49,9 @@ BENCHMARKS = [
     *(f"speed.surface:{name}" for name in ("leverage", "bivariate")),
     *(f"speed.surface:leverage_small:{seed}" for seed in (1, 2, 3)),
     "speed.surface_paper:leverage",
+    *(f"multilevel.lme4:{name}" for name in STUDIES),
+    *(f"multilevel.speed:{name}:{kind}" for name in ("hsb82", "egsingle") for kind in EFFECTS),
+    *(f"multilevel.rows:{10**power}:{kind}" for power in (4, 5, 6) for kind in EFFECTS),
     *(
         f"accuracy.score:{case}"
         for case in ("bdf", "pisa", *GLMMS, "grouseticks_count", "concrete", *LEVERAGES)

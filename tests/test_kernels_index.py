@@ -165,7 +165,13 @@ def test_the_direction_conserves_energy_in_short_steps(rng, heteroscedastic):
     curve.polynomial[2:] *= 0.02
     weight, residual = rng.gamma(4, 0.25, size=60), rng.normal(size=60)
     varying = direction.Varying(
-        0.3 * rng.normal(size=7), 1.5, 0.4, 0.8, rng.normal(size=60), weight
+        0.3 * rng.normal(size=7),
+        1.5,
+        0.1 * rng.normal(size=60),
+        0.4,
+        0.8,
+        rng.normal(size=60),
+        weight,
     )
     direction.place(index, curve, None, index.omega, np.empty(60))
     y, start = residual + curve.value, index.omega.copy()

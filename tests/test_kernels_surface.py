@@ -240,9 +240,9 @@ def test_knot_and_shrinkage_gradients_match_autodiff(interpreted, rng, options):
     point = {n: v + 0.3 * rng.normal(size=v.shape) for n, v in model.initial_point().items()}
     slopes = collapsed_by_autodiff(model, point)
     step = bnp.NewtonT(model=model)
-    [(conditional, term)] = step.surfaces
+    [(family, term, _)] = step.surfaces
     step.values.load(point)
-    conditional.enter()
+    family.enter()
     term.collapse()
 
     found = []

@@ -137,13 +137,13 @@ def test_transpose(rng, degree):
     np.testing.assert_allclose(out, values @ basis(curve.u, curve.knots, degree)[:, columns])
 
 
-def test_a_glide_conserves_energy_in_short_steps(rng):
+def test_the_coefficients_conserve_energy_in_short_steps(rng):
     (rows, dense), curve = FAMILIES["open"], some_spline(rng, 2)
     prior = spline.SplinePrior(np.array([0.3, -0.2, 0]), np.ones(3), fixed(0.6), np.ones(7))
     before, fit = curve.value.copy(), fitted(rows, 0 * ONES, curve.value)
-    own = update_coefficients(new_state(rng), curve, prior, rows, fit, 0.001, 200)
+    chance = update_coefficients(new_state(rng), curve, prior, rows, fit, 0.001, 200)
     gain = (dense(curve.value) - dense(before)).sum()
-    assert abs(gain) > 1 and abs(own + gain) < 1e-3
+    assert abs(gain) > 1 and chance > 1 - 1e-3
 
 
 def test_a_running_sum_of_short_rows():
