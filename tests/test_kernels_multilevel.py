@@ -35,12 +35,12 @@ class Case:
             np.array([fixed(v) for v in rng.uniform(0.2, 0.8, count)]).reshape(-1, 7)
             for count in (size, size * (size - 1) // 2)
         ]
-        mix = Mixture(
+        self.mix = Mixture(
             np.ones(ATOMS - 1), *np.ones((3, ATOMS)), *[fixed(1)] * 4, 0.0, 0.0, True, False
         )  # fmt: skip
         self.groups = population.Groups(
             rng.normal(size=(GROUPS, size)), np.zeros(size), *hypers, fixed(0.3),
-            rng.normal(size=(ATOMS, size)), mix, np.zeros((size, GROUPS)),
+            rng.normal(size=(ATOMS, size)), self.mix.counts, np.zeros((size, GROUPS)),
             rng.integers(ATOMS - 1, size=GROUPS), np.zeros((ATOMS, size)), *np.zeros((2, size, size)),
         )  # fmt: skip
         population.unpack(self.groups)
@@ -103,7 +103,7 @@ def test_a_group_far_from_every_atom_takes_the_nearest():
     case = Case(0, 1, True)
     groups, planes = case.groups, np.ones((1, 2, GROUPS))
     planes[0, 1] = 1e3 * (-1) ** np.arange(GROUPS)
-    population_mixture.draw_labels(new_state(case.rng), groups, planes, 5)
+    population_mixture.draw_labels(new_state(case.rng), groups, case.mix, planes, 5)
     ends = groups.atoms.argmax(), groups.atoms.argmin()
     np.testing.assert_array_equal(groups.labels, np.resize(ends, GROUPS))
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import erfcx
 
 from bnpreg.custom_steps.kernels.arithmetic import exp, log
-from bnpreg.custom_steps.kernels.jit import Array, leaf, log_density
+from bnpreg.custom_steps.kernels.jit import Array, leaf, leaf_density
 
 PIVOT, DEGREE = 4.0, 17
 NARROW = 1e-5  # sds; a narrower interval counts as an exact value
@@ -133,7 +133,7 @@ class Variances(NamedTuple):
 @leaf
 def measure(rows: Any, mean: Array, logs: Array, slopes: Array) -> float:
     """Fill in `logs` and `slopes` for any of these families, and return the log likelihood."""
-    log_density(rows, (mean, logs, slopes))
+    leaf_density(rows, (mean, logs, slopes))
     total = 0.0
     for i in range(len(logs)):
         total += logs[i]

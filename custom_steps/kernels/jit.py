@@ -115,24 +115,22 @@ def bind(function: Any, *arguments: Any, then: tuple = ()) -> Callable[..., Any]
     )
 
 
-def log_density(self: Any, x: Any) -> Any:
-    """`self(x)`, for any callable in Python and for a `NamedTuple` with `__call__` in Numba.
+def _method(name: str, allocates: bool) -> Callable[[Any, Any], Any]:
+    """A function that calls this method: of any object in Python, and of a `NamedTuple` in Numba.
 
     So one sampler serves both a compiled conditional and, through its `py_func`, a model's logp.
     """
-    return self(x)
+
+    def call(self: Any, x: Any) -> Any:
+        return getattr(self, name)(x)
+
+    @overload(call, jit_options=_OPTIONS | _INLINED | {"_nrt": allocates}, strict=False)
+    def compiled(self: Any, x: Any) -> Any:
+        return getattr(self.instance_class, name)
+
+    return call
 
 
-@overload(log_density, jit_options=_OPTIONS | _INLINED, strict=False)
-def _compiled_log_density(self: Any, x: Any) -> Any:
-    return self.instance_class.__call__
-
-
-def drift(self: Any, x: Any) -> Any:
-    """`self.drift(x)`, in the same way."""
-    return self.drift(x)
-
-
-@overload(drift, jit_options=_OPTIONS | _INLINED, strict=False)
-def _compiled_drift(self: Any, x: Any) -> Any:
-    return self.instance_class.drift
+leaf_density = _method("__call__", allocates=False)
+log_density = _method("__call__", allocates=True)
+drift = _method("drift", allocates=True)

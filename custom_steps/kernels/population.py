@@ -13,7 +13,6 @@ import numpy as np
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, dot
 from bnpreg.custom_steps.kernels.families import measure
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
-from bnpreg.custom_steps.kernels.mixture import Mixture
 from bnpreg.custom_steps.kernels.multilevel import (
     Level,
     accumulate,
@@ -34,7 +33,7 @@ class Groups(NamedTuple):
     partials: Array
     within: Array
     atoms: Array  # atoms by columns, standard normal
-    mix: Mixture
+    counts: Array  # of the groups at each atom
     effects: Array  # columns by groups; scratch, as are the rest
     labels: Array
     locations: Array  # the atoms, in the effects' units
@@ -72,7 +71,7 @@ def standardise_atoms(groups: Groups) -> None:
     set_root(groups)
     scale = math.sqrt(1 - groups.within[VALUE])
     for k in range(len(groups.atoms) if scale else 0):
-        for a in range(len(groups.root) if groups.mix.counts[k] else 0):
+        for a in range(len(groups.root) if groups.counts[k] else 0):
             groups.atoms[k, a] = dot(groups.inverse[a], groups.locations[k]) / scale
     locate_atoms(groups)
 
@@ -82,9 +81,9 @@ def unpack(groups: Groups) -> None:
     """Fill the scratch from the variables and the labels."""
     set_root(groups)
     locate_atoms(groups)
-    fill(groups.mix.counts, 0.0)
+    fill(groups.counts, 0.0)
     for j in range(len(groups.labels)):
-        groups.mix.counts[groups.labels[j]] += 1
+        groups.counts[groups.labels[j]] += 1
         for a in range(len(groups.root)):
             groups.effects[a, j] = groups.traced[j, a]
         groups.effects[0, j] += dot(groups.centre, groups.traced[j])
@@ -130,19 +129,10 @@ def _log_effects(groups: Groups, level: Any, products: Array) -> float:
     return total
 
 
-@kernel
-def _hyper(groups: Groups, which: int) -> Array:
-    size = len(groups.sd)
-    if which < size:
-        return groups.sd[which]
-    return groups.partials[which - size] if which - size < len(groups.partials) else groups.within
-
-
-@kernel
-def _place(groups: Groups, which: int, x: float, holding: bool) -> None:
+@leaf
+def _place(groups: Groups, hyper: Array, share: bool, x: float, holding: bool) -> None:
     """Set a log sd or a logit share. The sds may follow, `holding` the covariance around atoms."""
-    hyper = _hyper(groups, which)
-    value = math.exp(x) if which < len(groups.sd) else 1 / (1 + math.exp(-x))
+    value = 1 / (1 + math.exp(-x)) if share else math.exp(x)
     for a in range(len(groups.sd) if holding else 0):
         groups.sd[a, VALUE] *= math.sqrt(hyper[VALUE] / value)
     hyper[VALUE] = value
@@ -156,48 +146,66 @@ class OneParameter(NamedTuple):
     level: Any
     products: Array  # of the effects about their atoms, and of the occupied atoms
     occupied: float
-    which: int
+    hyper: Array
+    share: bool
     holding: bool
 
     def __call__(self, x: float) -> float:
-        groups, hyper, total = self.groups, _hyper(self.groups, self.which), 0.0
-        if not abs(x) < (300 if self.which < len(groups.sd) else 30):
+        groups, hyper, total = self.groups, self.hyper, 0.0
+        if not abs(x) < (30 if self.share else 300):
             return -math.inf
-        _place(groups, self.which, x, self.holding)
+        _place(groups, hyper, self.share, x, self.holding)
         for sd in groups.sd:
             total += log_prior(sd, math.log(sd[VALUE]), sd[VALUE])
-        if self.which >= len(groups.sd):
+        if self.share:
             total += hyper[POWER] * math.log(hyper[VALUE]) + hyper[RATE] * math.log1p(-hyper[VALUE])
         total += _log_normals(groups, self.occupied, self.products[1], 1 - groups.within[VALUE])
         return total + (0.0 if self.holding else _log_effects(groups, self.level, self.products[0]))
 
 
-@kernel
+@leaf
+def _slice(state: Array, target: OneParameter, width: float) -> float:
+    """Return the size of the step."""
+    hyper = target.hyper
+    if not hyper[FREE]:
+        return width
+    old = math.log(hyper[VALUE] / (1 - hyper[VALUE]) if target.share else hyper[VALUE])
+    new = slice_sample(state, target, old, width)
+    _place(target.groups, hyper, target.share, new, target.holding)
+    return abs(new - old)
+
+
+@leaf
 def update_covariance(
-    state: Array, groups: Groups, level: Any, gaps: Array, widths: Array, gain: float, reverse: bool
+    state: Array,
+    groups: Groups,
+    level: Any,
+    gaps: Array,
+    products: Array,
+    widths: Array,
+    gain: float,
+    reverse: bool,
 ) -> None:
     """Slice-sample each parameter in turn, and move its width by `gain` towards its steps' size."""
     size, occupied, all_free = len(gaps), 0.0, True
-    products = np.zeros((2, size, size))
     set_gaps(groups, gaps)
     for a in range(size):
         all_free &= groups.sd[a, FREE] > 0
         for b in range(size):
-            products[0, a, b] = dot(gaps[a], gaps[b])
+            products[0, a, b], products[1, a, b] = dot(gaps[a], gaps[b]), 0.0
     for k in range(len(groups.atoms) if groups.within[VALUE] < 1 else 0):
-        if groups.mix.counts[k]:
+        if groups.counts[k]:
             occupied += 1
             for a in range(size):
                 add(products[1, a], groups.locations[k, a], groups.locations[k])
     for turn in range(len(widths)):
-        which = len(widths) - 1 - turn if reverse else turn
-        hyper, holding = _hyper(groups, which), all_free and which == len(widths) - 1
-        if hyper[FREE]:
-            x = math.log(hyper[VALUE] if which < size else hyper[VALUE] / (1 - hyper[VALUE]))
-            target = OneParameter(groups, level, products, occupied, which, holding)
-            new = slice_sample(state, target, x, widths[which])
-            _place(groups, which, new, holding)
-            widths[which] += gain * (4 * abs(new - x) - widths[which])
+        j = len(widths) - 1 - turn if reverse else turn
+        last = j == len(widths) - 1
+        hyper = groups.within if last else groups.sd[j] if j < size else groups.partials[j - size]
+        target = OneParameter(
+            groups, level, products, occupied, hyper, j >= size, last and all_free
+        )
+        widths[j] += gain * hyper[FREE] * (4 * _slice(state, target, widths[j]) - widths[j])
     standardise_atoms(groups)
 
 
@@ -246,8 +254,8 @@ def shift_prior(groups: Groups, curvature: Array, slope: Array) -> None:
     size, mixed, count = len(slope), groups.within[VALUE] < 1, 0.0
     fill(slope, 0.0)
     for k in range(len(groups.atoms) if mixed else 0):
-        count += groups.mix.counts[k] > 0
-        add(slope, 1.0 * (groups.mix.counts[k] > 0), groups.locations[k])
+        count += groups.counts[k] > 0
+        add(slope, 1.0 * (groups.counts[k] > 0), groups.locations[k])
     for j in range(0 if mixed else len(groups.labels)):
         count += 1
         for a in range(size):

@@ -12,7 +12,7 @@ import numpy as np
 from bnpreg.custom_steps.kernels.arithmetic import add, assign, backward, cholesky, combine
 from bnpreg.custom_steps.kernels.atom_moves import TINY, new_table, plane_misfits, scan
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
-from bnpreg.custom_steps.kernels.mixture import log_weights, rebreak
+from bnpreg.custom_steps.kernels.mixture import Mixture, log_weights, rebreak
 from bnpreg.custom_steps.kernels.multilevel import Level, factor_each, fill, solve_back, whiten
 from bnpreg.custom_steps.kernels.population import Groups, locate_atoms
 from bnpreg.custom_steps.kernels.random import choose, normal, uniform
@@ -53,9 +53,9 @@ def planes_given_rows(groups: Groups, level: Level) -> None:
 
 
 @kernel
-def draw_labels(state: Array, groups: Groups, planes: Array, moves: int) -> None:
+def draw_labels(state: Array, groups: Groups, mix: Mixture, planes: Array, moves: int) -> None:
     """After this many moves of the atoms and sticks with the labels summed out."""
-    mix, count = groups.mix, len(groups.labels)
+    count = len(groups.labels)
     table = new_table(groups.atoms, np.ones((3, count)), None, planes)
     scan(state, mix, table, moves)
     combine(table.densities, table.weights, table.total)
@@ -76,9 +76,9 @@ def draw_labels(state: Array, groups: Groups, planes: Array, moves: int) -> None
 
 
 @kernel
-def _draw_atoms(state: Array, groups: Groups, planes: Array) -> None:
+def _draw_atoms(state: Array, groups: Groups, mix: Mixture, planes: Array) -> None:
     """The order, concentration and sticks with the atoms integrated out, and then the atoms."""
-    rebreak(state, groups.mix, groups.labels)
+    rebreak(state, mix, groups.labels)
     size, labels = len(planes), groups.labels
     systems = np.zeros((len(groups.atoms), size + 1, size))
     for a in range(size + 1):
@@ -90,7 +90,7 @@ def _draw_atoms(state: Array, groups: Groups, planes: Array) -> None:
         A, atom = systems[k], groups.atoms[k]
         for a in range(size):
             A[a, a] += 1
-        if groups.mix.counts[k]:
+        if mix.counts[k]:
             cholesky(A, size)
         for a in range(size):
             atom[a] = A[size, a] + normal(state)
@@ -99,7 +99,7 @@ def _draw_atoms(state: Array, groups: Groups, planes: Array) -> None:
 
 @kernel
 def update_mixture(
-    state: Array, groups: Groups, level: Any, planes: Array, moves: int, reverse: bool
+    state: Array, groups: Groups, level: Any, mix: Mixture, planes: Array, moves: int, reverse: bool
 ) -> None:
     """Given the `level`'s rows, whose `own` is then `planes`, or else given the effects."""
     if level is None:
@@ -108,7 +108,7 @@ def update_mixture(
         planes_given_rows(groups, level)
     for turn in range(2):
         if turn == reverse:
-            draw_labels(state, groups, planes, moves)
+            draw_labels(state, groups, mix, planes, moves)
         else:
-            _draw_atoms(state, groups, planes)
+            _draw_atoms(state, groups, mix, planes)
     locate_atoms(groups)

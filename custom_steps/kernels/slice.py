@@ -8,30 +8,30 @@ priors all have that form.
 import math
 from typing import Any, NamedTuple
 
-from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf, log_density
+from bnpreg.custom_steps.kernels.jit import Array, leaf, leaf_density
 from bnpreg.custom_steps.kernels.random import exponential, uniform
 
 VALUE, FREE, POWER, RATE, INVERSE, LOG_SQUARE, SQUARE = range(7)
 STEPS_OUT = 32
 
 
-@kernel
+@leaf
 def slice_sample(state: Array, target: Any, x: float, width: float) -> float:
     """Step out, then shrink. A NaN density counts as outside the slice."""
-    level = log_density(target, x) - exponential(state)
+    level = leaf_density(target, x) - exponential(state)
     low = x - width * uniform(state)
     high, left = low + width, int(STEPS_OUT * uniform(state))
     for _ in range(left):
-        if not log_density(target, low) > level:
+        if not leaf_density(target, low) > level:
             break
         low -= width
     for _ in range(STEPS_OUT - 1 - left):
-        if not log_density(target, high) > level:
+        if not leaf_density(target, high) > level:
             break
         high += width
     for _ in range(100):
         proposal = low + (high - low) * uniform(state)
-        if log_density(target, proposal) > level:
+        if leaf_density(target, proposal) > level:
             return proposal
         low, high = (proposal, high) if proposal < x else (low, proposal)
     return x

@@ -14,7 +14,6 @@ from bnpreg.custom_steps.engine.values import SHARE_PRIORS, Values, fixed
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import population
 from bnpreg.custom_steps.kernels.jit import bind
-from bnpreg.custom_steps.kernels.mixture import Mixture
 from bnpreg.custom_steps.kernels.population_mixture import (
     draw_labels,
     planes_given_effects,
@@ -42,13 +41,6 @@ class Widths:
         return 2 / (5 + self.count)
 
 
-def _one_atom() -> Mixture:
-    hypers = fixed(1), fixed(1), fixed(1), fixed(1)
-    return Mixture(
-        np.zeros(0), np.zeros(1), np.ones(1), np.zeros(1), *hypers, 0.0, 0.0, True, False
-    )
-
-
 class GroupTerm(TermUpdater):
     """The effects, and their population's moves. A `MixedModel` draws them with other terms."""
 
@@ -67,11 +59,12 @@ class GroupTerm(TermUpdater):
         prior = self._own(source(effects), size) if alone else None
         self.owned, self.multiplied = prior is not None, work is not work.base
         prior = prior or self._normal(np.tile(fixed(1), (size, 1)))
-        centre, sd, partials, within, atoms, mix = prior
+        centre, sd, partials, within, atoms, self.mixture = prior
+        counts = self.mixture.counts if self.mixture else np.zeros(1)
         scratch = np.zeros((size, count)), np.zeros(count, np.int64), 0 * atoms
         root = np.zeros((size, size))
         self.groups = groups = population.Groups(
-            traced, centre, sd, partials, within, atoms, mix, *scratch, root, root.copy()
+            traced, centre, sd, partials, within, atoms, counts, *scratch, root, root.copy()
         )
         self.design = np.ones((size, len(self.codes)))
         if design:
@@ -86,12 +79,12 @@ class GroupTerm(TermUpdater):
             values.scratch.append(groups.labels)
             planes = np.zeros((size, size + 1, count))
             self._given_effects = bind(planes_given_effects, groups, planes)
-            self._draw_labels = bind(draw_labels, values.state, groups, planes, 0)
+            self._draw_labels = bind(draw_labels, values.state, groups, self.mixture, planes, 0)
 
     def _normal(self, sd: np.ndarray) -> tuple:
         size = len(sd)
         partials = np.tile(fixed(0.5), (size * (size - 1) // 2, 1))
-        return np.zeros(size), sd, partials, fixed(1), np.zeros((1, size)), _one_atom()
+        return np.zeros(size), sd, partials, fixed(1), np.zeros((1, size)), None
 
     def _own(self, effects: Variable, size: int) -> tuple | None:
         values = self.values
@@ -128,14 +121,21 @@ class GroupTerm(TermUpdater):
         )
         state = Widths(np.ones(size + len(groups.partials) + 1))
         shared = values.state, groups, level
-        slices = bind(population.update_covariance, *shared, gaps, state.widths, then=(0.0, True))
+        slices = bind(
+            population.update_covariance,
+            *shared,
+            gaps,
+            np.zeros((2, size, size)),
+            state.widths,
+            then=(0.0, True),
+        )
 
         def covariance(reverse: bool) -> None:
             slices(state.gain() if values.tuning else 0.0, reverse)
 
         moves = [values.move(f"{name}: covariance", covariance, state, exact=True)]
         if self.mixed:
-            mixture = bind(update_mixture, *shared, planes, ATOM_MOVES, then=(True,))
+            mixture = bind(update_mixture, *shared, self.mixture, planes, ATOM_MOVES, then=(True,))
             moves.append(values.move(f"{name}: mixture", mixture, exact=True))
         return moves
 

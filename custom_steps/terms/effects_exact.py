@@ -76,16 +76,17 @@ class ExactEffects:
     def _from_prior(self, reverse: bool) -> None:
         """Propose each label and effect from the population."""
         groups, rng = self._groups, self._values.rng
-        labels = groups.mix.sticks.cumsum().searchsorted(rng.exponential(size=len(self._logs)))
+        sticks = self._term.mixture.sticks if self._term.mixture else np.zeros(0)
+        labels = sticks.cumsum().searchsorted(rng.exponential(size=len(self._logs)))
         noise = groups.within[VALUE] ** 0.5 * groups.root @ rng.standard_normal(self._total.shape)
         steps = groups.locations[labels].T + noise - groups.effects - self._total
         np.copyto(groups.labels, labels, where=self._try(steps, np.zeros(len(labels))))
-        groups.mix.counts[:] = np.bincount(groups.labels, minlength=len(groups.atoms))
+        groups.counts[:] = np.bincount(groups.labels, minlength=len(groups.atoms))
 
     def _shift_clusters(self, reverse: bool) -> None:
         """Walk each atom, with its groups."""
         groups, rng = self._groups, self._values.rng
-        walk = rng.standard_normal(groups.atoms.shape) / np.sqrt(1 + groups.mix.counts[:, None])
+        walk = rng.standard_normal(groups.atoms.shape) / np.sqrt(1 + groups.counts[:, None])
         steps = (1 - groups.within[VALUE]) ** 0.5 * walk @ groups.root.T
         ratio = -(walk * (groups.atoms + walk / 2)).sum(1)
         passed = self._try(steps[groups.labels].T, ratio, groups.labels)[:, None]
@@ -103,7 +104,7 @@ class ExactEffects:
             self._apply()
             ratio = multiply(groups.sd[column], t) + (groups.atoms**2).sum() / 2
             self._standardise()
-            occupied = self._term.mixed * np.count_nonzero(groups.mix.counts)
+            occupied = self._term.mixed * np.count_nonzero(groups.counts)
             return ratio - (groups.atoms**2).sum() / 2 - occupied * t
 
         if groups.sd[column, FREE]:

@@ -21,7 +21,7 @@ from bnpreg.models.graph import made_by, parameters, source
 from bnpreg.models.parameters import Parameter, coordinate, derived, fixed, ours, parameter, support
 from bnpreg.models.terms.population import GroupScalarRV, GroupVectorRV, Population, Prior
 
-EFFECT_ATOMS = 40
+EFFECT_ATOMS, MIXTURE_ATOMS = 40, 20
 MOST_SLOPES = 20
 _KNOWN_CODES = CheckAndRaise(
     ValueError, "A group code is negative or past the last group. Use the training groups' codes."
@@ -228,7 +228,7 @@ def dp_mixture_effects(
     within: Parameter = None,
     sd: Parameter = None,
     correlation: float = 1.0,
-    atoms: int = EFFECT_ATOMS,
+    atoms: int = MIXTURE_ATOMS,
     scale: float | None = None,
     dims: str | None = None,
 ) -> TensorVariable:
