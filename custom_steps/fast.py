@@ -77,7 +77,7 @@ class CollapsedGibbs(Step):
         family, sweeps = self.family, self.thinning.sweeps
         family.enter()
         for sweep in range(sweeps):
-            family.sweep(sweep == 0, (sweeps - 1 - sweep) % self._ration == 0)
+            family.sweep(sweep == 0, sweep == sweeps - 1, (sweeps - 1 - sweep) % self._ration == 0)
         if self.tune:
             self.thinning.record()
         family.finish()

@@ -13,7 +13,6 @@ from bnpreg.models.formula.registry import BARE
 from bnpreg.models.options import plain_options
 from bnpreg.models.parameters import Parameter, encode_prior
 from bnpreg.models.spec import Regression, Spec
-from bnpreg.models.terms.effects import EFFECT_ATOMS
 
 
 def _build(
@@ -33,7 +32,7 @@ def _build(
     heteroscedastic: bool = False,
     effects: str = "dp_mixture",
     noise_atoms: int = NOISE_ATOMS,
-    effect_atoms: int = EFFECT_ATOMS,
+    effect_atoms: int | None = None,
     priors: Mapping[str, Parameter] | None = None,
     missing: str = "error",
     far_values: str = "error",

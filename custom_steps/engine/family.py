@@ -75,16 +75,12 @@ class FamilyUpdater:
             self.y = y.copy()
         work.latent[:] = self.y.T
         np.subtract(work.latent, mean, out=work.residual)
-        self._set_thorough(True)
+        self._mark(True, True)
         self.refresh(mean)
         if not (self._entered or np.isfinite(work.residual.sum() + work.weight.sum())):
             raise ValueError(f"The mean or the data of {self.rv.name} is not finite at the start.")
         self._entered = True
         self.update(True)
-
-    def _set_thorough(self, thorough: bool) -> None:
-        for predictor in self.predictors.values():
-            predictor.work.thorough = thorough
 
     def start(self) -> None:
         summed, self.summed = self.summed, False
@@ -94,8 +90,12 @@ class FamilyUpdater:
         self.mean.start()
         self.summed = summed
 
-    def sweep(self, first: bool, thorough: bool) -> None:
-        self._set_thorough(thorough)
+    def _mark(self, *marks: bool) -> None:
+        for work in (predictor.work for predictor in self.predictors.values()):
+            work.last, work.thorough = marks
+
+    def sweep(self, first: bool, last: bool, thorough: bool) -> None:
+        self._mark(last, thorough)
         if not first:
             self.update(False)
         self.mean.sweep()

@@ -79,7 +79,7 @@ class Predictor:
         self._moves = [move for term in self.terms for move in term.moves]
         self._prior_moves = [move for term in self.terms for move in term.prior_moves]
         self.moving = bool(self._moves)
-        self._translation = self._values.move("translation", self._translate)
+        self._prior_moves.append(self._values.move("translation", self._translate))
         self._levels = [
             [
                 t
@@ -123,17 +123,16 @@ class Predictor:
         """Trade constants between terms. The likelihood sees only their sum."""
         for response, terms in enumerate(self._levels):
             for term in terms[1:]:
-                own, other = (t.linear_prior(response) for t in (term, terms[0]))
-                precision, noise = (
-                    own[0][0, 0] + other[0][0, 0],
-                    self._values.rng.standard_normal(1),
+                (own, pull), (other, push) = (
+                    term.linear_prior(response),
+                    terms[0].linear_prior(response),
                 )
-                amount = (own[1][0] - other[1][0] + noise * precision**0.5) / precision
-                term.shift(response, amount)
-                terms[0].shift(response, -amount)
+                precision, noise = own.item(0) + other.item(0), self._values.rng.standard_normal()
+                amount = (pull.item(0) - push.item(0) + noise * precision**0.5) / precision
+                term.shift(response, np.array([amount]))
+                terms[0].shift(response, np.array([-amount]))
 
     def finish(self) -> None:
-        self._translation()
         for term in self.terms:
             for move in term.closing_moves:
                 move()

@@ -36,6 +36,7 @@ class Working:
         self.surrogate: Any = None  # while it stands in for a likelihood that is not normal
         self.approximate = False  # whether one ever does
         self.location_scale: LocationScale | None = None  # of a log variance
+        self.last = True  # whether this sweep closes a draw
         self.thorough = True  # whether this sweep includes the moves that small models ration
 
     def within(self, action: Callable[..., Any], *arguments: Any) -> Any:

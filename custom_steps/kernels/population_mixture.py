@@ -14,9 +14,11 @@ from bnpreg.custom_steps.kernels.atom_moves import TINY, new_table, plane_misfit
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.mixture import Mixture, log_weights, rebreak
 from bnpreg.custom_steps.kernels.multilevel import Level, factor_each, fill, solve_back, whiten
-from bnpreg.custom_steps.kernels.population import Groups, locate_atoms
+from bnpreg.custom_steps.kernels.population import Groups, locate_atoms, update_covariance
 from bnpreg.custom_steps.kernels.random import choose, normal, uniform
 from bnpreg.custom_steps.kernels.slice import VALUE
+
+ATOM_MOVES = 30  # with the labels summed out, in a round
 
 
 @leaf
@@ -98,8 +100,8 @@ def _draw_atoms(state: Array, groups: Groups, mix: Mixture, planes: Array) -> No
 
 
 @kernel
-def update_mixture(
-    state: Array, groups: Groups, level: Any, mix: Mixture, planes: Array, moves: int, reverse: bool
+def _update_mixture(
+    state: Array, groups: Groups, level: Any, mix: Mixture, planes: Array, reverse: bool
 ) -> None:
     """Given the `level`'s rows, whose `own` is then `planes`, or else given the effects."""
     if level is None:
@@ -108,7 +110,29 @@ def update_mixture(
         planes_given_rows(groups, level)
     for turn in range(2):
         if turn == reverse:
-            draw_labels(state, groups, mix, planes, moves)
+            draw_labels(state, groups, mix, planes, min(len(groups.labels), ATOM_MOVES))
         else:
             _draw_atoms(state, groups, mix, planes)
     locate_atoms(groups)
+
+
+@kernel
+def update_population(
+    state: Array,
+    groups: Groups,
+    level: Any,
+    mix: Any,
+    gaps: Array,
+    planes: Array,
+    widths: Array,
+    rounds: int,
+    gain: float,
+    reverse: bool,
+) -> None:
+    """Rounds of the covariance and then any mixture, none of which passes over the rows."""
+    products = np.empty((2, len(gaps), len(gaps)))
+    for turn in range(2 * rounds):
+        if turn % 2 == reverse:
+            update_covariance(state, groups, level, gaps, products, widths, gain, reverse)
+        elif mix is not None:
+            _update_mixture(state, groups, level, mix, planes, reverse)

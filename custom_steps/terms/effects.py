@@ -17,16 +17,16 @@ from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.population_mixture import (
     draw_labels,
     planes_given_effects,
-    update_mixture,
+    update_population,
 )
-from bnpreg.custom_steps.kernels.slice import FREE, VALUE
+from bnpreg.custom_steps.kernels.slice import VALUE
 from bnpreg.custom_steps.terms.grouping import read_codes, spread_over
 from bnpreg.models.constants import is_random
 from bnpreg.models.graph import parameters, source
 from bnpreg.models.terms.effects import Effects
 from bnpreg.models.terms.population import GroupVectorRV, Prior
 
-ATOM_MOVES = 30  # with the labels summed out, in a sweep
+MOST_ROUNDS = 8
 
 
 @dataclass
@@ -75,6 +75,9 @@ class GroupTerm(TermUpdater):
         self._prior = np.zeros((size, size)), np.zeros(size)
         self._shift_prior = bind(population.shift_prior, groups, *self._prior)
         self._shift = bind(population.shift_groups, groups, then=(np.zeros(1),))
+        # A mixture needs many rounds, and among few groups they cost less than the rest of a sweep.
+        affordable = (8_000 + len(self.codes)) / (32 * size * (count + 25))
+        self._rounds = int(np.clip(round(affordable * self.mixed), 1, MOST_ROUNDS))
         if self.mixed:
             values.scratch.append(groups.labels)
             planes = np.zeros((size, size + 1, count))
@@ -112,37 +115,26 @@ class GroupTerm(TermUpdater):
         sd = values.hyper(prior.sd, effects).reshape(size, 7)
         return np.array(values.constant(source(prior.centre))), sd, partials, within, atoms, mix
 
-    def population_moves(self, level: Any) -> list[Move]:
+    def population_move(self, name: str, level: Any) -> Move:
         """With the effects integrated out of a `level`'s rows or, without one, given them."""
-        values, groups, size = self.values, self.groups, len(self.design)
-        planes = np.zeros((size, size + 1, len(groups.labels))) if level is None else level.own
-        gaps, name = (
-            (0 * groups.effects, "given effects") if level is None else (level.change, "effects")
-        )
+        values, groups, (size, count) = self.values, self.groups, self.groups.effects.shape
+        scratch = np.zeros((size, count)), np.zeros((size, size + 1, count))
         state = Widths(np.ones(size + len(groups.partials) + 1))
-        shared = values.state, groups, level
-        slices = bind(
-            population.update_covariance,
-            *shared,
-            gaps,
-            np.zeros((2, size, size)),
-            state.widths,
-            then=(0.0, True),
+        given = groups, level, self.mixture, *((level.change, level.own) if level else scratch)
+        update = bind(
+            update_population, values.state, *given, state.widths, self._rounds, then=(0.0, True)
         )
 
-        def covariance(reverse: bool) -> None:
-            slices(state.gain() if values.tuning else 0.0, reverse)
+        def run(reverse: bool) -> None:
+            if self.work.root.thorough or not self.mixed:
+                update(state.gain() if values.tuning else 0.0, reverse)
 
-        moves = [values.move(f"{name}: covariance", covariance, state, exact=True)]
-        if self.mixed:
-            mixture = bind(update_mixture, *shared, self.mixture, planes, ATOM_MOVES, then=(True,))
-            moves.append(values.move(f"{name}: mixture", mixture, exact=True))
-        return moves
+        return values.move(name, run, state, exact=True)
 
     def cost(self) -> float:
         size, count = self.groups.effects.shape
-        each = 25 * size**3 + 250 * self.mixed * size
-        return self.owned * (3 * size + each * (count + 50) / len(self.codes))
+        each = 20 * size**2.5 + 120 * self.mixed * size
+        return self.owned * (3 * size + each * (count + 30) / len(self.codes))
 
     def enter(self) -> None:
         self.evaluate()
@@ -152,15 +144,14 @@ class GroupTerm(TermUpdater):
 
     def evaluate(self) -> None:
         self._unpack()
-        self.value = np.einsum("ji,ji->i", self.groups.effects.take(self.codes, 1), self.design)
+        self.value = np.add.reduce(self.groups.effects.take(self.codes, 1) * self.design)
 
     def watch(self, rows: slice) -> list[np.ndarray]:
-        groups = self.groups
-        sds = groups.sd[groups.sd[:, FREE] > 0, VALUE] * groups.within[VALUE] ** 0.5
-        return [
-            spread_over(groups.effects),
-            np.concatenate([np.log(sds), groups.partials[:, VALUE]]),
-        ]
+        """The effects, and the covariance of their distribution."""
+        groups, shares = self.groups, self.groups.counts / len(self.groups.labels)
+        gaps = (groups.locations - shares @ groups.locations).T
+        covariance = (gaps * shares) @ gaps.T + groups.within[VALUE] * groups.root @ groups.root.T
+        return [spread_over(groups.effects), covariance.ravel()]
 
     def columns(self) -> np.ndarray | None:
         """A joint draw of normal effects already shifts them all."""

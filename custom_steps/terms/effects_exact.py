@@ -33,7 +33,7 @@ class ExactEffects:
         self._steps = [StepSize(0.3, 0.4) for _ in range(size)]
         self.moves = [
             term.move("each group", self._move_each, exact=True),
-            *term.population_moves(None),
+            term.population_move("population given effects", None),
             term.move("effects' scale", self._rescale, self._steps, exact=True),
         ]
 

@@ -4,7 +4,7 @@ Terms that compete for one signal, as a group-level covariate does with its grou
 otherwise only creep against each other. Crossed groups take turns, each with the dense columns.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 
 import numpy as np
@@ -27,8 +27,10 @@ def _held(inner: GroupTerm, codes: np.ndarray) -> np.ndarray | None:
 class JointDraw:
     """For a `chain` of groups, each within the next, and the linear parts of the `dense` terms."""
 
-    def __init__(self, work: Working, chain: list[GroupTerm], dense: list[TermUpdater]) -> None:
-        state, rows, residual = [*chain, *dense][0].values.state, len(work.weight), work.residual[0]
+    def __init__(
+        self, state: np.ndarray, work: Working, chain: list[GroupTerm], dense: list[TermUpdater]
+    ) -> None:
+        rows, residual = len(work.weight), work.residual[0]
         blocks = [term.design for term in chain] + [self._columns(term) for term in dense]
         ends, columns = [0, *accumulate(map(len, blocks))], np.concatenate(blocks)
         first, size = ends[len(chain)], len(columns) - ends[len(chain)]
@@ -46,13 +48,9 @@ class JointDraw:
         ]
         given = residual, work.weight, np.empty(rows)
         self._gathers = [bind(multilevel.gather, level, *given, then=(0,)) for level in levels]
-        self._levels, self._known, self._weight = (
-            levels,
-            [level.gram.copy() for level in levels],
-            np.zeros(rows),
-        )
+        self._levels, self._known, self._weight = levels, list[np.ndarray](), np.zeros(rows)
         self._ratio = bind(multilevel.weight_ratio, work.weight, self._weight)
-        self._steps: list[tuple[list[Move], list, list, object]] = []
+        self._steps: list[tuple[Move, list, list, Callable]] = []
         for j, (term, level) in enumerate(zip(chain, levels, strict=False)):
             up, down = [bind(population.eliminate, term.groups, level)] * (j + 1 < len(levels)), []
             for k, outer in enumerate(levels[j + 1 :], j + 1):
@@ -64,7 +62,7 @@ class JointDraw:
                 up.append(bind(multilevel.absorb, *place, outer.gram))
                 down.append(bind(multilevel.condition, *place, outer.change))
             draw = bind(population.draw_groups, state, term.groups, level, residual)
-            self._steps.append((term.population_moves(level), up, down, draw))
+            self._steps.append((term.population_move("effects: population", level), up, down, draw))
         if dense:
             self._prior = np.zeros((size, size)), np.zeros(size)
             self._draw = bind(multilevel.draw_dense, state, levels[-1], *self._prior, residual)
@@ -77,13 +75,16 @@ class JointDraw:
         """Under weights that have only been rescaled, the columns' own products are known."""
         for term, own in self._moving:
             self._dense[own] = self._columns(term)
-        ratio = 0.0 if self._moving else self._ratio()
-        for level, gather, known in zip(self._levels, self._gathers, self._known, strict=True):
-            if ratio:
-                np.multiply(known, ratio, out=level.gram)
+        ratio = self._ratio() if self._known else 0.0
+        for level, known in zip(self._levels, self._known if ratio else (), strict=False):
+            np.multiply(known, ratio, out=level.gram)
+        for level, gather in zip(self._levels, self._gathers, strict=True):
             gather(len(level.columns) if ratio else 0)
-            if not (ratio or self._moving):
-                known[:], self._weight[:] = level.gram, self._work.weight
+        if self._parts and not (ratio or self._moving):
+            self._known, self._weight[:] = (
+                [level.gram.copy() for level in self._levels],
+                self._work.weight,
+            )
 
     def _draw_dense(self) -> None:
         (curvature, slope), response = self._prior, self._work.response
@@ -97,36 +98,37 @@ class JointDraw:
     def __call__(self, reverse: bool) -> None:
         """A population moves with its own and all inner effects integrated out."""
         self._gather()
-        for moves, up, _, _ in self._steps:
-            for stage in up if reverse else (*moves, *up):
+        for move, up, _, _ in self._steps:
+            for stage in up if reverse else (move, *up):
                 stage()
         if self._parts:
             self._draw_dense()
-        for moves, _, down, draw in reversed(self._steps):
+        for move, _, down, draw in reversed(self._steps):
             for stage in down:
                 stage()
-            for move in reversed(moves) if reverse else ():
+            if reverse:
                 move(True)
             draw()
 
 
 class MixedModel(TermUpdater):
-    """Curves have moves of their own, so their linear parts join only in thorough sweeps."""
+    """Curves have moves of their own, so their linear parts join only in a draw's last sweep."""
 
     def __init__(self, work: Working, chain: list[GroupTerm], dense: list[TermUpdater]) -> None:
         super().__init__([*chain, *dense][0].values, work, None, False)
-        waiting = [term for term in dense if term.only_linear]
-        self._full = JointDraw(work, chain, dense)
-        lean = len(dense) > len(waiting) and not waiting and chain
-        self._lean = JointDraw(work, chain, []) if lean else self._full
+        self._full = JointDraw(self.values.state, work, chain, dense)
+        self._lean: Callable = self._full
+        if dense and not any(term.only_linear for term in dense):
+            self._lean = JointDraw(self.values.state, work, chain, []) if chain else bool
         self._size = sum(len(np.asarray(term.columns())) for term in dense)
         self.moves = [self.move("effects", self._move, terms=[*chain, *dense])]
 
     def _move(self, reverse: bool) -> None:
-        (self._full if self.work.root.thorough else self._lean)(reverse)
+        (self._full if self.work.root.last else self._lean)(reverse)
 
     def cost(self) -> float:
-        return self._size * (1 + self._size / 10) + 20_000 / len(self.work.weight)
+        each = self._size * (1 + self._size / 10) + 20_000 / len(self.work.weight)
+        return each if self._lean is self._full else 0.0
 
 
 def _chains(groups: list[GroupTerm]) -> Iterator[list[GroupTerm]]:
@@ -152,7 +154,10 @@ class EffectsUpdater(GroupTerm):
             # A surface of several responses has a linear part for each.
             dense = [term for term in linear if term.work.base in (work, work.root)]
             chains = list(_chains([term for term in owned if term.work is work]))
-            if len(work.noise) == 1 and (chains or len(dense) > 1 or dense[0].only_linear):
+            curves = [term for term in dense if len(np.asarray(term.columns())) > term.has_level]
+            if len(curves) < 2 and not any(term.only_linear for term in dense):
+                dense = []  # They share only a constant, which translation moves.
+            if len(work.noise) == 1 and (chains or dense):
                 shared += [MixedModel(work, chain, dense) for chain in chains or [[]]]
         pairs = [(curve, groups) for curve in terms for groups in owned]
         return shared + [GroupLevel(*pair) for pair in pairs if varies_between(*pair)]

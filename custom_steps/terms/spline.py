@@ -26,6 +26,7 @@ from bnpreg.models.terms.pilot import whitener
 from bnpreg.models.terms.spline import MARGIN, Percentiles, Projection, Spline
 
 MOST_STEPS = 30  # of the leapfrog, in a trajectory of the coefficients
+IDENTITY = np.eye(2)
 WINDOW = 36  # the least number of indicators updated in a sweep
 
 
@@ -213,8 +214,8 @@ class SplineUpdater(TermUpdater):
 
     def linear_prior(self, response: int) -> tuple[np.ndarray, np.ndarray]:
         assert self.prior is not None
-        precision = self.prior.sd[:2] ** -2
-        return np.diag(precision), (self.prior.mean[:2] - self.spline.polynomial[:2]) * precision
+        curvature = IDENTITY / self.prior.sd[:2] ** 2
+        return curvature, curvature.dot(self.prior.mean[:2] - self.spline.polynomial[:2])
 
     def shift(self, response: int, amounts: np.ndarray) -> None:
         self.spline.polynomial[: len(amounts)] += amounts

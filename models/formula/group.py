@@ -135,7 +135,8 @@ class Group(ModelTerm):
             raise ValueError(f"{self!r} with effects={effects!r} has no {unused[0]}. Leave it out.")
         keywords = site.priors(*names)
         if own:
-            keywords["atoms"] = self.options.get("atoms", parts.options["effect_atoms"])
+            atoms = self.options.get("atoms", parts.options["effect_atoms"])
+            keywords |= {} if atoms is None else {"atoms": atoms}
         if self.slopes:
             keywords |= {"slopes": parts.products(self.slopes), "labels": parts.labels(self.slopes)}
         [levels] = (g.levels for g in parts.schema.groups if set(g.columns) == set(self.grouping))
