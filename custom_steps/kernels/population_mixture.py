@@ -110,7 +110,7 @@ def _update_mixture(
         planes_given_rows(groups, level)
     for turn in range(2):
         if turn == reverse:
-            draw_labels(state, groups, mix, planes, min(len(groups.labels), ATOM_MOVES))
+            draw_labels(state, groups, mix, planes, min(len(groups.labels) // 3, ATOM_MOVES))
         else:
             _draw_atoms(state, groups, mix, planes)
     locate_atoms(groups)

@@ -76,7 +76,7 @@ class GroupTerm(TermUpdater):
         self._shift_prior = bind(population.shift_prior, groups, *self._prior)
         self._shift = bind(population.shift_groups, groups, then=(np.zeros(1),))
         # A mixture needs many rounds, and among few groups they cost less than the rest of a sweep.
-        affordable = (8_000 + len(self.codes)) / (32 * size * (count + 25))
+        affordable = (4_000 + len(self.codes)) / (32 * size * (count + 25))
         self._rounds = int(np.clip(round(affordable * self.mixed), 1, MOST_ROUNDS))
         if self.mixed:
             values.scratch.append(groups.labels)
