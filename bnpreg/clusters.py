@@ -20,7 +20,7 @@ from bnpreg.models.graph import parameters, source
 from bnpreg.models.limits import check_count
 from bnpreg.new_groups import choose, population_of
 from bnpreg.provenance import thinned
-from bnpreg.structure import GroupTerm, Process, processes
+from bnpreg.structure import GroupBlock, Process, processes
 from bnpreg.views import View, opened
 
 
@@ -35,7 +35,7 @@ def allocations(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> Itera
         yield choose(softmax(np.stack([v for _, [v] in parts], -1) + prior[:, :, None], -1), rng)
 
 
-def group_labels(model: pm.Model, posterior: xr.Dataset, term: GroupTerm) -> np.ndarray:
+def group_labels(model: pm.Model, posterior: xr.Dataset, term: GroupBlock) -> np.ndarray:
     """Each group's atom, by chain and draw. A mixture's trace lacks them, so they are drawn."""
     if term.labels is not None:
         return posterior[term.labels.name].values
@@ -83,7 +83,7 @@ def dp_summary(
     )
     labels: Iterable[np.ndarray]
     for dp in processes(model, view.rv):
-        if isinstance(term := dp.owner, GroupTerm):
+        if isinstance(term := dp.owner, GroupBlock):
             title = f"{view.grouping(term)} effects{view.target(term)}"
             labels = [
                 group_labels(model, thinned(posterior, draws if term.is_mixture else None), term)

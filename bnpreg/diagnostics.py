@@ -28,7 +28,7 @@ from bnpreg.new_groups import spreads_of
 from bnpreg.provenance import posterior_of
 from bnpreg.quantities import quantity
 from bnpreg.structure import (
-    GroupTerm,
+    GroupBlock,
     behind,
     group_terms,
     latent_of,
@@ -122,10 +122,10 @@ def _noise(model: pm.Model, posterior: xr.Dataset) -> Named:
 def _processes(model: pm.Model, posterior: xr.Dataset) -> Named:
     """What `dp_summary` shows. The noise's atoms are drawn as occupied by their weights."""
     for dp in processes(model):
-        if isinstance(dp.owner, GroupTerm) and dp.owner.is_mixture:
+        if isinstance(dp.owner, GroupBlock) and dp.owner.is_mixture:
             continue  # Many of its settings give one G, so the data cannot tell them apart.
         weights = np.exp(log_weights(posterior[dp.sticks.name].values, np))
-        if isinstance(dp.owner, GroupTerm):
+        if isinstance(dp.owner, GroupBlock):
             used = occupied_atoms(group_labels(model, posterior, dp.owner), weights.shape[-1])
         else:
             rows = len(evaluate(model.rvs_to_values[dp.owner]))

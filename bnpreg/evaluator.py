@@ -16,11 +16,11 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.type import RandomType
 
 from bnpreg.models.constants import INTERPRETED, evaluate, is_random
-from bnpreg.structure import GroupTerm, traced
+from bnpreg.structure import GroupBlock, traced
 
 type Arrays = dict[Any, np.ndarray]
 # Chain by draw by group by column, for new groups that are numbered from 0.
-type NewEffects = Callable[[GroupTerm, np.ndarray], np.ndarray]
+type NewEffects = Callable[[GroupBlock, np.ndarray], np.ndarray]
 
 _COMPILED: WeakKeyDictionary[pm.Model, dict[tuple, "Evaluator"]] = WeakKeyDictionary()
 
@@ -58,7 +58,7 @@ class Evaluator:
         model: pm.Model,
         outputs: Sequence[Variable],
         data: Sequence[Variable] = (),
-        groups: Sequence[GroupTerm] = (),
+        groups: Sequence[GroupBlock] = (),
         drawn: Sequence[Variable] = (),
         mode: Any = None,
     ) -> None:

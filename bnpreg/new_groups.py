@@ -13,16 +13,16 @@ import xarray as xr
 from bnpreg.evaluator import NewEffects, compiled
 from bnpreg.models.terms.effects import population
 from bnpreg.models.terms.population import Population
-from bnpreg.structure import GroupTerm
+from bnpreg.structure import GroupBlock
 
 
-def population_of(model: pm.Model, posterior: xr.Dataset, term: GroupTerm) -> Population:
+def population_of(model: pm.Model, posterior: xr.Dataset, term: GroupBlock) -> Population:
     """G, as arrays that lead with chain and draw."""
     return Population(*compiled(model, ("G", term), lambda: population(term.effects))(posterior))
 
 
 def spreads_of(
-    model: pm.Model, posterior: xr.Dataset, term: GroupTerm
+    model: pm.Model, posterior: xr.Dataset, term: GroupBlock
 ) -> dict[tuple[str, ...], np.ndarray]:
     """G's sd for each column, and then its correlation for each pair of columns."""
     [C] = compiled(model, ("covariance", term), lambda: [term.covariance()])(posterior)
@@ -39,12 +39,12 @@ def choose(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def drawn_effects(
-    model: pm.Model, posterior: xr.Dataset, labels: Mapping[GroupTerm, Sequence[Any]], seed: int
+    model: pm.Model, posterior: xr.Dataset, labels: Mapping[GroupBlock, Sequence[Any]], seed: int
 ) -> NewEffects:
     """A new group's effects depend on its label and the seed, and not on the other groups."""
     populations = cache(lambda term: population_of(model, posterior, term))
 
-    def draw(term: GroupTerm, numbers: np.ndarray) -> np.ndarray:
+    def draw(term: GroupBlock, numbers: np.ndarray) -> np.ndarray:
         log_weights, atoms, root = populations(term)
         weights, effects = np.exp(log_weights), []
         for number in numbers:

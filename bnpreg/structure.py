@@ -63,7 +63,7 @@ def noise_variance(z: Latent) -> Variable:
 
 
 @dataclass(frozen=True)
-class GroupTerm:
+class GroupBlock:
     """A block of group effects."""
 
     name: str
@@ -112,7 +112,7 @@ class GroupTerm:
         return G.covariance()
 
 
-def group_terms(model: pm.Model, *within: Variable) -> list[GroupTerm]:
+def group_terms(model: pm.Model, *within: Variable) -> list[GroupBlock]:
     responses = {
         node: j
         for columns in nodes_of(model, Columns, *within)
@@ -129,11 +129,11 @@ def group_terms(model: pm.Model, *within: Variable) -> list[GroupTerm]:
             )
             columns = columns[0] if columns else ["intercept"]
             place = responses.get(node), node.outputs[0] in varying
-            terms.append(GroupTerm(name, node, effects, levels, columns, *place))
+            terms.append(GroupBlock(name, node, effects, levels, columns, *place))
     return terms
 
 
-class Curve(NamedTuple):
+class CurveBlock(NamedTuple):
     """A spline, of an index or of a covariate, or a thin-plate surface."""
 
     name: str
@@ -143,7 +143,7 @@ class Curve(NamedTuple):
     direction: Variable | None = None
 
 
-def curves(model: pm.Model, *within: Variable) -> list[Curve]:
+def curves(model: pm.Model, *within: Variable) -> list[CurveBlock]:
     found = []
     for node in nodes_of(model, Spline | ThinPlate, *within):
         if isinstance(node.op, ThinPlate):
@@ -153,7 +153,7 @@ def curves(model: pm.Model, *within: Variable) -> list[Curve]:
             u, _, included, weights, _ = node.inputs
             parts = [included, parameters(weights)[1]]
             parts += [source(u).owner.inputs[1]] if made_by(source(u), Projection) else []
-        found.append(Curve(weights.name.removesuffix("_coefficients"), node, *parts))
+        found.append(CurveBlock(weights.name.removesuffix("_coefficients"), node, *parts))
     return found
 
 
@@ -161,7 +161,7 @@ class Process(NamedTuple):
     """A Dirichlet process: of an observed variable's noise, or of a term's effects."""
 
     name: str
-    owner: Variable | GroupTerm
+    owner: Variable | GroupBlock
     sticks: Variable
     parameters: dict[str, Variable]  # those that are not fixed
 

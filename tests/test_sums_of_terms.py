@@ -98,7 +98,7 @@ def test_a_levels_smooth_is_drawn_over_its_rows_in_the_datas_units():
     np.testing.assert_allclose(
         shown - np.interp(t, grid, curve), residuals, atol=2e-3 * np.ptp(curve)
     )
-    assert ax.get_xlabel().startswith("t (")
+    assert ax.get_xlabel() == "t (arm = B)"
 
 
 def test_term_chooses_among_indexes_splines_and_groups():

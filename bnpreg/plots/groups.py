@@ -11,11 +11,11 @@ from bnpreg.intervals import PROB, interval
 from bnpreg.models.limits import check_memory
 from bnpreg.plots.canvas import GREY, Axes, label, name_ticks, single, whiskers
 from bnpreg.plots.reading import position
-from bnpreg.structure import GroupTerm
+from bnpreg.structure import GroupBlock
 from bnpreg.views import View, opened
 
 
-def _term(view: View, group: Any, response: Any, term: Any, caller: str) -> GroupTerm:
+def _term(view: View, group: Any, response: Any, term: Any, caller: str) -> GroupBlock:
     """By its name, or else a grouping's first term for the response, with the mean's first."""
     if not view.groups:
         raise ValueError(f"{caller} needs group effects. Fit the model with group=.")
@@ -26,7 +26,7 @@ def _term(view: View, group: Any, response: Any, term: Any, caller: str) -> Grou
     return terms[position("group", group, [*map(view.grouping, terms)])]
 
 
-def _effects(posterior: xr.Dataset, term: GroupTerm) -> np.ndarray:
+def _effects(posterior: xr.Dataset, term: GroupBlock) -> np.ndarray:
     """Chain by draw by group by column."""
     effects = posterior[term.effects.name].values
     return effects.reshape(*effects.shape[:3], -1)

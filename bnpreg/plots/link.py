@@ -19,7 +19,7 @@ from bnpreg.models.graph import source
 from bnpreg.models.terms.spline import Spline
 from bnpreg.plots.canvas import ACCENT, INK, Axes, band, dots, label, legend, single, whiskers
 from bnpreg.plots.reading import (
-    Scale,
+    CovariateAxis,
     chosen_term,
     has_residuals,
     outcome_label,
@@ -30,7 +30,7 @@ from bnpreg.plots.reading import (
 from bnpreg.predictors import Addend, addends, predictor_of
 from bnpreg.provenance import posterior_of, thinned
 from bnpreg.quantities import given_others, quantity
-from bnpreg.structure import Curve, curves
+from bnpreg.structure import CurveBlock, curves
 from bnpreg.views import View, opened
 
 POINTS, BINS = 200, 20
@@ -42,17 +42,21 @@ class DrawnSpline(NamedTuple):
 
     view: View
     posterior: xr.Dataset
-    curve: Curve
-    scale: Scale | None
+    curve: CurveBlock
+    scale: CovariateAxis | None
 
     def along(self, places: np.ndarray) -> np.ndarray:
         return self.scale.original(places) if self.scale else places
 
     def labelled(self, ax: Axes, y: str) -> Axes:
+        which = f"term {self.curve.name}"
+        for block in getattr(self.view.model, "summands", ()):
+            if block.value.owner is self.curve.node and block.level is not None:
+                which = f"{block.terms[0].by} = {block.level}"
         several = len(curves(self.view.model)) > 1
         x = "argument, standardised" if self.curve.direction is None else "index x′ω, standardised"
         x = self.scale.covariate if self.scale else x
-        return label(ax, x + f" (term {self.curve.name})" * several, y)
+        return label(ax, x + f" ({which})" * several, y)
 
     def knots(self) -> list[np.ndarray]:
         """The candidates' mean places, whether each is included, and its coefficient."""

@@ -11,7 +11,7 @@ import xarray as xr
 from bnpreg.models.families.outcomes import CensoredRV, ContinuousRV
 from bnpreg.models.graph import made_by
 from bnpreg.models.scaling import BEND, NEVER, decompress
-from bnpreg.structure import Curve
+from bnpreg.structure import CurveBlock
 from bnpreg.views import View
 
 MOST_ROWS = 2_000
@@ -24,7 +24,7 @@ def position(argument: str, given: Any, names: Sequence[str]) -> int:
     return 0 if given is None else names.index(str(given))
 
 
-def chosen_term(term: Any, among: list[Curve], caller: str, kind: str) -> Curve:
+def chosen_term(term: Any, among: list[CurveBlock], caller: str, kind: str) -> CurveBlock:
     if not among:
         raise ValueError(
             f"{caller} needs {kind}, and this model has none. "
@@ -63,7 +63,7 @@ def typical(
     return posterior.assign({e.name: 0 * e + e.mean(e.dims[2:3]) for e in effects}), rows
 
 
-class Scale(NamedTuple):
+class CovariateAxis(NamedTuple):
     """How a term reads a covariate: standardised and, past `bend`, on a log scale."""
 
     covariate: str
@@ -75,12 +75,12 @@ class Scale(NamedTuple):
         return self.centre + self.unit * decompress(places, self.bend, np)
 
 
-def scale_of(view: View, table: pd.DataFrame, places: np.ndarray) -> Scale | None:
+def scale_of(view: View, table: pd.DataFrame, places: np.ndarray) -> CovariateAxis | None:
     """The covariate that a term puts at these places in these rows, if it is one."""
     for name in (covariate.name for covariate in view.covariates):
         for bend in (NEVER, BEND) if table[name].dtype.kind in "fiub" else ():
             column, straight = table[name].to_numpy(float), decompress(places, bend, np)
             unit, centre = np.polyfit(straight, column, 1)
             if np.abs(centre + unit * straight - column).max() < 1e-7 * np.ptp(column):
-                return Scale(name, centre, unit, bend)
+                return CovariateAxis(name, centre, unit, bend)
     return None

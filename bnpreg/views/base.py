@@ -12,7 +12,7 @@ from pytensor.graph.basic import Variable
 from bnpreg.models.data.schema import Covariate
 from bnpreg.models.families.outcomes import ContinuousRV
 from bnpreg.models.graph import made_by
-from bnpreg.structure import GroupTerm, group_terms
+from bnpreg.structure import GroupBlock, group_terms
 
 
 class View(ABC):
@@ -49,11 +49,11 @@ class View(ABC):
         """On the scale of its predictions."""
 
     @abstractmethod
-    def grouping(self, term: GroupTerm) -> str:
+    def grouping(self, term: GroupBlock) -> str:
         """What the user calls a term's groups."""
 
     @abstractmethod
-    def codes(self, term: GroupTerm, table: pd.DataFrame) -> tuple[np.ndarray, Sequence[Any]]:
+    def codes(self, term: GroupBlock, table: pd.DataFrame) -> tuple[np.ndarray, Sequence[Any]]:
         """Each row's group, and the unseen groups' labels, which are numbered after the known."""
 
     def restricted(self, graph: Variable) -> Variable:
@@ -74,7 +74,7 @@ class View(ABC):
         scale += "logit " * made_by(self.rv, pm.Bernoulli, pm.Binomial)
         return scale + self.responses[response]
 
-    def target(self, term: GroupTerm) -> str:
+    def target(self, term: GroupBlock) -> str:
         """What a term's effects act on, unless that is the only response's mean."""
         if term.in_variance:
             return " on the log variance"

@@ -10,7 +10,7 @@ from pytensor.graph.basic import Variable
 
 from bnpreg.models.graph import source
 from bnpreg.models.spec import Regression, group_name, row_values
-from bnpreg.structure import GroupTerm
+from bnpreg.structure import GroupBlock
 from bnpreg.views.base import View
 
 
@@ -41,9 +41,9 @@ class BuilderView(View):
     def outcome(self, table: pd.DataFrame) -> np.ndarray:
         return self.schema.outcome_values(table)
 
-    def grouping(self, term: GroupTerm) -> str:
+    def grouping(self, term: GroupBlock) -> str:
         names = {f"{group_name(j)}_code": g.name for j, g in enumerate(self.schema.groups)}
         return names[source(term.codes).name]
 
-    def codes(self, term: GroupTerm, table: pd.DataFrame) -> tuple[np.ndarray, Sequence[Any]]:
+    def codes(self, term: GroupBlock, table: pd.DataFrame) -> tuple[np.ndarray, Sequence[Any]]:
         return self.schema.codes(table, self.grouping(term))

@@ -24,7 +24,7 @@ from bnpreg.models.terms.linear import LinearCombination
 from bnpreg.models.terms.spline import Projection
 from bnpreg.provenance import own_data
 from bnpreg.quantities import given_others, quantity
-from bnpreg.structure import GroupTerm, latent_of, nodes_of
+from bnpreg.structure import GroupBlock, latent_of, nodes_of
 from bnpreg.views.base import View
 from bnpreg.views.reading import coded, named_values, numbers
 
@@ -219,10 +219,10 @@ class WrittenView(View):
         y = table[list(self.responses)].to_numpy()
         return y if self.rv.ndim > 1 else y[:, 0]
 
-    def grouping(self, term: GroupTerm) -> str:
+    def grouping(self, term: GroupBlock) -> str:
         return term.name
 
-    def codes(self, term: GroupTerm, table: pd.DataFrame) -> tuple[np.ndarray, Sequence[Any]]:
+    def codes(self, term: GroupBlock, table: pd.DataFrame) -> tuple[np.ndarray, Sequence[Any]]:
         values, used = self.values(table), set(ancestors([term.codes]))
         swaps = {v: pytensor.shared(values[v.name]) for v in self.data if v in used}
         codes, count = evaluate(clone_replace(term.codes, swaps)).astype(int), len(term.levels)
