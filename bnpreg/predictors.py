@@ -9,8 +9,8 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Add, Mul, Neg, Sub
 from pytensor.tensor.basic import Alloc
-from pytensor.tensor.elemwise import CAReduce, DimShuffle
-from pytensor.tensor.math import Dot
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Dot, Sum
 
 from bnpreg.models.bounds import Bounded
 from bnpreg.models.constants import floats, is_random
@@ -41,9 +41,7 @@ def addends(total: Variable, outer: Addend | None = None) -> Iterator[Addend]:
     shared = own.shared or not total.ndim or total.broadcastable[0]
     own = own._replace(value=(total := source(total)), shared=shared)
     inputs = total.owner.inputs if total.owner else []
-    if made_by(total, CAReduce):  # whose scalar op may be Add too
-        yield own
-    elif made_by(total, Add, Bounded, Alloc):
+    if made_by(total, Add, Bounded, Alloc):
         for term in inputs[: None if made_by(total, Add) else 1]:
             yield from addends(term, own)
     elif made_by(total, Sub, Neg):
@@ -60,12 +58,18 @@ def addends(total: Variable, outer: Addend | None = None) -> Iterator[Addend]:
 
 
 def factors_of(value: Variable) -> tuple[Variable, Variable] | None:
-    """X and beta, where the value is X @ beta for a matrix of data and a vector."""
-    if not made_by(value, DimShuffle) or not (node := value.owner.inputs[0].owner):
+    """X and beta, where the value is X @ beta or (X * beta).sum(1) for data X and a vector beta."""
+    if not made_by(value, DimShuffle, Sum) or not (node := value.owner.inputs[0].owner):
         return None
-    if isinstance(getattr(node.op, "core_op", node.op), Dot) and not is_random(node.inputs[0]):
-        return (node.inputs[0], beta) if (beta := source(node.inputs[1])).ndim == 1 else None
-    return None
+    if made_by(value, Sum):
+        product = made_by(node.outputs[0], Mul) and value.owner.op.axis == (1,)
+    else:
+        product = isinstance(getattr(node.op, "core_op", node.op), Dot)
+    if not product or sorted(map(is_random, node.inputs)) != [False, True]:
+        return None
+    X, beta = sorted(node.inputs, key=is_random)
+    by_column = source(beta).ndim == 1 and (beta.broadcastable[0] or not made_by(value, Sum))
+    return (X, source(beta)) if by_column and X.ndim == 2 and not any(X.broadcastable) else None
 
 
 def predictor_of(model: pm.Model, rv: Variable) -> Variable | None:

@@ -8,14 +8,15 @@ from pymc.distributions.transforms import _default_transform
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import applys_between
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
 
 def made_by(variable: Variable, *kinds: Any) -> bool:
     """Whether the variable is the output of one of these ops, scalar ops or distributions."""
     op = variable.owner and variable.owner.op
-    return isinstance(op, kinds) or isinstance(getattr(op, "scalar_op", None), kinds)
+    # A reduction has a scalar op too, but a sum over an axis is no sum of terms.
+    return isinstance(op, kinds) or (isinstance(op, Elemwise) and isinstance(op.scalar_op, kinds))
 
 
 def _transparent(op: Any) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
-from fits import from_prior
+from fits import from_prior, sample
 from monte_carlo import assert_follows, assert_mean
 from scipy import stats
 from scipy.special import expit
@@ -249,3 +249,12 @@ def test_a_saved_fit_is_rebuilt_by_its_function_and_by_no_other(tmp_path):
             bnp.load(path, build=build)
     bnp.save(path, *blocks_fit())
     assert bnp.load(path, build=lambda: blocks_fit()[0])[0] is blocks_fit()[0]
+
+
+def test_a_sum_over_columns_is_sampled_and_reported_as_a_linear_term():
+    with pm.Model() as model:
+        mean = (pm.Data("X", X) * pm.Normal("b", 0, 100, shape=2)).sum(1)
+        effects = bnp.normal_effects("g", CODE, sd=1e-3)
+        bnp.normal("y", mean + effects, observed=Y, variance=1e-4)
+    found = bnp.summary(model, sample(model, 20)).coefficients["mean"]
+    np.testing.assert_allclose(found[["b[0]", "b[1]"]], np.linalg.lstsq(X, Y)[0], atol=0.01)
