@@ -11,6 +11,7 @@ import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
 from bnpreg.custom_steps.engine.moves import Move
 from bnpreg.custom_steps.engine.surrogate import Surrogate
+from bnpreg.custom_steps.terms import group_level
 from bnpreg.models.parameters import ours
 
 DATA = table(48, 8).assign(town=lambda rows: rows["school"].isin(["s0", "s1", "s2"]))
@@ -60,12 +61,28 @@ DP = {"atoms": 4, "shape": around(3, 0.4), "rate": pm.Gamma.dist(5, 5), "floor":
 MODELS = {
     "index": lambda: index(data=DATA, priors=QUIET, degree=2),
     "repeated": lambda: index(data=REPEATED, priors=QUIET, group="school", effects="dp_mixture"),
+    "partly repeated": lambda: index(
+        data=REPEATED.assign(b=DATA["b"], d=DATA["c"]),
+        x="abcd",
+        priors=QUIET,
+        group="school",
+        effects="dp_mixture",
+    ),
     "varying": lambda: index(data=DATA, heteroscedastic=True, priors=QUIET),
     "skew": lambda: index(data=DATA, noise="dp_skew"),
     "ordinal": lambda: index(data=DATA, outcome="ordinal", priors=QUIET),
     "counts": lambda: index(data=DATA, outcome="negative_binomial", group="school"),
     "nested dp": lambda: index(data=DATA, group=["school", "town"], priors=QUIET),
     "surface": lambda: surface(data=DATA, priors=QUIET),
+    "surface and groups": lambda: surface(
+        data=REPEATED.assign(c=DATA["c"]),
+        priors=QUIET,
+        group="school",
+        effects="normal",
+        select_knots=True,
+        gram_prior=["linear"],
+    ),
+    "two and lines": lambda: surface(["a", bnp.Linear("c")], data=DATA, y=TWO, scales="sd"),
     "gram": lambda: surface(data=DATA, gram_prior=["surface"], additive_knots=0, priors=QUIET),
     "two": lambda: surface(data=DATA, y=TWO, noise="dp", scales="sd", priors={"y_floor": 0.1}),
     "nested": lambda: by_hand(lambda: line() + groups() + groups("town", mixed=False)),
@@ -94,6 +111,7 @@ CASES = [
     ("repeated", "effects", "effects: population"),
     ("repeated", "between groups", "spline"),
     ("repeated", "between groups", "direction"),
+    ("partly repeated", "group-level weights"),
     ("varying", "direction"),
     ("varying", "effects"),
     ("varying", "variance function's sd"),
@@ -115,6 +133,8 @@ CASES = [
     ("surface", "surface", "surface: knots"),
     ("surface", "shrinkages given B"),
     ("surface", "knots' names"),
+    ("surface and groups", "effects"),
+    ("two and lines", "effects"),
     ("gram", "surface", "surface: lengths"),
     ("two", "variance"),
     ("two", "variance against the atoms"),
@@ -158,6 +178,7 @@ def run(patch, case, plant=None, **options):
         return plant(step, move, reverse) if plant and move.name == names[-1] else move.run(reverse)
 
     patch.setattr(Move, "__call__", call)
+    patch.setattr(group_level, "WORTH", 1)
     patch.setattr(Surrogate, "_stepwise", lambda self: 1.0)
     result = geweke.run(model, step, joint=joint, every_element=False, **options)
     assert ran == set(names)

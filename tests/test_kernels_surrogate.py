@@ -157,3 +157,12 @@ def test_a_running_sum_of_short_rows():
         return rows[-1]
 
     np.testing.assert_array_equal(numba.njit(running_sum)(51), 51)
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3])
+def test_sums_of_the_columns_by_group(rng, degree):
+    curve, weight, codes = some_spline(rng, degree), rng.random(ROWS), rng.integers(4, size=ROWS)
+    found = spline.group_sums(curve, np.array([0, 3, 6]), codes, weight, 4)
+    columns = [*range(degree + 1), *(degree + 1 + k for k in (0, 3, 6))]
+    dense = np.eye(4)[codes].T * weight @ basis(curve.u, curve.knots, degree)[:, columns]
+    np.testing.assert_allclose(found, dense)

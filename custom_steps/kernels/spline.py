@@ -144,6 +144,42 @@ def refresh(spline: Curve, residual: Array) -> None:
 
 
 @kernel
+def _columns(spline: Curve, chosen: Array) -> tuple[Array, Array]:
+    """Each column's power coefficients, and the piece below which its sign is flipped."""
+    first, size = len(spline.polynomial), len(spline.polynomial) + len(chosen)
+    powers, below = np.zeros((size, 4)), np.zeros(size, np.int64)
+    for a in range(size):
+        if a < first:
+            powers[a, a] = 1.0
+        else:
+            expanded, below[a] = expand(spline, chosen[a - first]), chosen[a - first] + 1
+            for j in range(4):
+                powers[a, j] = expanded[j]
+    return powers, below
+
+
+@leaf
+def _fill_row(
+    spline: Curve, powers: Array, below: Array, i: int, low: float, high: float, row: Array
+) -> None:
+    w = compress(spline.u[i], spline.bend)
+    for a in range(len(powers)):
+        row[a] = _on_piece(powers, a, w, low, high)[0] * (-1 if spline.piece[i] < below[a] else 1)
+    row[1] = spline.u[i]
+
+
+@kernel
+def group_sums(spline: Curve, chosen: Array, codes: Array, weight: Array, count: int) -> Array:
+    """Groups by columns: the weighted sums of the polynomial's and the `chosen` knots' columns."""
+    (powers, below), (low, high) = _columns(spline, chosen), curved(spline)
+    out, row = np.zeros((count, len(powers))), np.empty(len(powers))
+    for i in range(len(codes)):
+        _fill_row(spline, powers, below, i, low, high, row)
+        add(out[codes[i]], weight[i], row)
+    return out
+
+
+@kernel
 def gram(spline: Curve, chosen: Array, residual: Array, weight: Array) -> Array:
     """X'WX for the polynomial and the `chosen` knots, which ascend, with X'Wy as the last row."""
     first = len(spline.polynomial)
@@ -189,18 +225,7 @@ def gram(spline: Curve, chosen: Array, residual: Array, weight: Array) -> Array:
             moments[k, j] += moments[k - 1, j]
 
     size, last = first + len(chosen), len(moments) - 1
-    powers, below, out = (
-        np.zeros((size, 4)),
-        np.zeros(size, np.int64),
-        np.zeros((size + 1, size + 1)),
-    )
-    for a in range(size):
-        if a < first:
-            powers[a, a] = 1.0
-        else:
-            expanded, below[a] = expand(spline, chosen[a - first]), chosen[a - first] + 1
-            for j in range(4):
-                powers[a, j] = expanded[j]
+    (powers, below), out = _columns(spline, chosen), np.zeros((size + 1, size + 1))
     # The product of two columns changes sign only between their knots.
     own, whole = np.zeros((size, 4)), np.zeros((size, 4))
     for a in range(size):
@@ -222,14 +247,10 @@ def gram(spline: Curve, chosen: Array, residual: Array, weight: Array) -> Array:
         out[a, 1] += product
         out[1, a] += product
     for i in range(len(u) if outside else 0):  # On the tangents, rows enter one by one.
-        w = compress(u[i], bend)
-        if not low <= w <= high:
-            x, row = min(max(w, low), high), np.empty(size + 1)
-            for a in range(size):
-                rise = powers[a, 1] + x * (2 * powers[a, 2] + 3 * x * powers[a, 3])
-                level = powers[a, 0] + x * (powers[a, 1] + x * (powers[a, 2] + x * powers[a, 3]))
-                row[a] = (level + rise * (w - x)) * (-1 if a >= first and x == low else 1)
-            row[1], row[size] = u[i], residual[i] + spline.value[i]
+        if not low <= compress(u[i], bend) <= high:
+            row = np.empty(size + 1)
+            _fill_row(spline, powers, below, i, low, high, row)
+            row[size] = residual[i] + spline.value[i]
             for a in range(size + 1):
                 add(out[a], weight[i] * row[a], row)
     return out

@@ -105,20 +105,25 @@ class Direction:
 
         A link can pass through a few distinct index values in any order, so each order is a mode.
         """
-        index, link, rng = self._index, self._link, self._values.rng
-
-        def log_density() -> float:
-            jacobian = len(index.omega) * np.log(np.linalg.norm(index.inverse @ index.omega))
-            return link.log_evidence() + index.pull @ index.omega + jacobian
-
-        old, before, v = index.omega.copy(), log_density(), index.inverse @ index.omega
+        index, rng = self._index, self._values.rng
+        v = index.inverse @ index.omega
         step = 0.1 ** rng.random() * rng.standard_normal(len(v)) / len(v) ** 0.5
         omega = index.A @ (v / np.linalg.norm(v) + step)
-        link.turn(omega / np.linalg.norm(omega))
-        if self._values.accept(log_density() - before):
-            link.draw_coefficients()
-        else:
-            link.turn(old)
+        omega /= np.linalg.norm(omega)
+        ratio = len(v) * np.log(np.linalg.norm(index.inverse @ omega) / np.linalg.norm(v))
+        self._link.draw_coefficients(self.test(omega, ratio, self._link.collapse())[0][1])
+
+    def test(
+        self, omega: np.ndarray, ratio: float, now: tuple, less: Any = None
+    ) -> tuple[tuple, bool]:
+        """Turn to omega if Metropolis accepts, from the link's `collapse` now to that then."""
+        old = self._index.omega.copy()
+        self._link.turn(omega)
+        then = self._link.collapse(less)
+        if self._values.accept(then[0] - now[0] + ratio + self._index.pull @ (omega - old)):
+            return then, True
+        self._link.turn(old)
+        return now, False
 
     def watch(self) -> np.ndarray:
         omega = self._index.omega

@@ -41,7 +41,7 @@ class Widths:
         return 2 / (5 + self.count)
 
 
-class GroupTerm(TermUpdater):
+class GroupEffects(TermUpdater):
     """The effects, and their population's moves. A `MixedModel` draws them with other terms."""
 
     op = Effects
@@ -71,7 +71,7 @@ class GroupTerm(TermUpdater):
             self.design[:] = (values.constant(design[0]) - centre).T
         self.design *= work.multiplier
         self.mixed, self.has_level = len(atoms) > 1, self.owned and not self.multiplied
-        self._unpack, self.pack = bind(population.unpack, groups), bind(population.pack, groups)
+        self._unpack, self._pack = bind(population.unpack, groups), bind(population.pack, groups)
         self._prior = np.zeros((size, size)), np.zeros(size)
         self._shift_prior = bind(population.shift_prior, groups, *self._prior)
         self._shift = bind(population.shift_groups, groups, then=(np.zeros(1),))
@@ -152,6 +152,17 @@ class GroupTerm(TermUpdater):
         gaps = (groups.locations - shares @ groups.locations).T
         covariance = (gaps * shares) @ gaps.T + groups.within[VALUE] * groups.root @ groups.root.T
         return [spread_over(groups.effects), covariance.ravel()]
+
+    def intercepts(self) -> tuple[np.ndarray, float]:
+        """Each intercept less its prior mean given the group's slopes, and its prior precision."""
+        groups = self.groups
+        precision = groups.inverse[:, 0] @ groups.inverse / groups.within[VALUE]
+        deviations = groups.effects - groups.locations[groups.labels].T
+        return precision @ deviations / precision[0], precision[0]
+
+    def shift_intercepts(self, which: Any, amounts: np.ndarray) -> None:
+        self.groups.effects[0, which] += amounts
+        self._pack()
 
     def columns(self) -> np.ndarray | None:
         """A joint draw of normal effects already shifts them all."""

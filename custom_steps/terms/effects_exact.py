@@ -10,13 +10,13 @@ from bnpreg.custom_steps.engine.values import multiply
 from bnpreg.custom_steps.kernels import multilevel, population
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
-from bnpreg.custom_steps.terms.effects import GroupTerm
+from bnpreg.custom_steps.terms.effects import GroupEffects
 
 ROUNDS = 2
 
 
 class ExactEffects:
-    def __init__(self, term: GroupTerm) -> None:
+    def __init__(self, term: GroupEffects) -> None:
         values, groups, surrogate = term.values, term.groups, term.work.surrogate
         self._term, self._values, self._groups, self._surrogate = term, values, groups, surrogate
         (size, count), residual = groups.effects.shape, term.work.residual[0]

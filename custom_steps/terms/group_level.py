@@ -1,30 +1,31 @@
-"""Moves of a curve whose covariates vary only between groups.
+"""Moves of a curve whose covariates, or some of them, vary only between groups.
 
-Where the groups are measured precisely, the rows pin the sum of the curve and each group's effect.
-Holding those sums, the effects' prior is the curve's likelihood, whatever the family.
+Where the groups are measured precisely, the rows pin the sum of the curve and each group's effect,
+so neither can move far alone.
 """
+
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from bnpreg.custom_steps.engine.moves import StepSize
 from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.working import Working
-from bnpreg.custom_steps.kernels.slice import VALUE
-from bnpreg.custom_steps.terms.effects import GroupTerm
+from bnpreg.custom_steps.kernels.spline import group_sums
+from bnpreg.custom_steps.terms.effects import GroupEffects
+from bnpreg.custom_steps.terms.spline import SplineUpdater
 
-
-def varies_between(curve: TermUpdater, groups: GroupTerm) -> bool:
-    data = curve.row_data() if groups.has_level and curve.work is groups.work else None
-    if data is None:
-        return False
-    last = np.zeros(len(groups.groups.labels), np.int64)
-    last[groups.codes] = np.arange(len(groups.codes))
-    return all(np.array_equal(column, column[last][groups.codes]) for column in np.atleast_2d(data))
+PROPOSALS = 3  # for each weight
+WORTH = 200  # sweeps that the weights would take without a walk, from which every sweep has one
 
 
 class GroupLevel(TermUpdater):
-    """It moves a second updater of the same variables, which has one row for each group."""
+    """With those sums held, the effects' prior is the curve's likelihood, whatever the family.
 
-    def __init__(self, curve: TermUpdater, groups: GroupTerm) -> None:
+    So this moves a second updater of the same variables, which has one row for each group.
+    """
+
+    def __init__(self, curve: TermUpdater, groups: GroupEffects) -> None:
         self._curve, self._groups = curve, groups
         self._seen, rows = np.unique(groups.codes, return_index=True)
         super().__init__(curve.values, Working(1, len(rows)), None, False)
@@ -37,14 +38,95 @@ class GroupLevel(TermUpdater):
         return self._twin.cost()
 
     def _move(self, reverse: bool) -> None:
-        twin, groups, seen = self._twin, self._groups.groups, self._seen
-        precision = groups.inverse[:, 0] @ groups.inverse / groups.within[VALUE]
-        deviations = groups.effects[:, seen] - groups.locations[groups.labels[seen]].T
-        self.work.residual[0] = before = precision @ deviations / precision[0]
-        self.work.weight[:] = precision[0]
-        twin.evaluate()
-        for move in twin.moves:
+        deviations, self.work.weight[:] = self._groups.intercepts()
+        self.work.residual[0] = before = deviations[self._seen]
+        self._twin.evaluate()
+        for move in self._twin.moves:
             move()
-        groups.effects[0, seen] += self.work.residual[0] - before
-        self._groups.pack()
+        self._groups.shift_intercepts(self._seen, self.work.residual[0] - before)
         self._curve.evaluate()
+
+
+@dataclass
+class Walks:
+    step: StepSize = field(default_factory=lambda: StepSize(0.1, 0.3, 1.0))
+    share: float = 1.0  # of the sweeps
+
+
+class GroupLevelWeights(TermUpdater):
+    """An index's weights on such covariates walk, with the link and the effects integrated out."""
+
+    def __init__(self, link: SplineUpdater, groups: GroupEffects, between: np.ndarray) -> None:
+        super().__init__(link.values, link.work, None, False)
+        self._link, self._groups, self._between, self._state = link, groups, between, Walks()
+        self.moves = [
+            self.move("group-level weights", self._move, self._state, terms=[link, groups])
+        ]
+
+    def cost(self) -> float:
+        each = 50 + 50_000 / len(self.work.weight)
+        return self._state.share * each * (2 + PROPOSALS * self._between.sum())
+
+    def _propose(self, omega: np.ndarray) -> tuple[np.ndarray, float]:
+        """On the sphere of those weights and the others' length, which keeps the others' ratios."""
+        between, length = self._between, np.linalg.norm(omega[~self._between])
+        noise = self.values.rng.standard_normal(between.sum() + 1)
+        moved = np.append(omega[between], length) + self._state.step.scale * noise
+        moved /= np.linalg.norm(moved)
+        new = omega * moved[-1] / length
+        new[between] = moved[:-1]
+        return new, (np.sum(~between) - 1) * np.log(abs(moved[-1]) / length)
+
+    def _move(self, reverse: bool) -> None:
+        link, codes, state, values = self._link, self._groups.codes, self._state, self.values
+        if values.rng.random() > state.share:
+            return
+        assert link.direction is not None and link.index is not None
+        (deviations, prior), residual, weight = (
+            self._groups.intercepts(),
+            self.work.residual[0],
+            self.work.weight,
+        )
+        residual += deviations[codes]
+        precisions = np.bincount(codes, weight, len(deviations)) + prior
+        totals = np.bincount(codes, weight * (residual + link.value), len(deviations))
+
+        def explained(chosen: np.ndarray) -> np.ndarray:
+            sums = np.column_stack(
+                [group_sums(link.spline, chosen, codes, weight, len(totals)), totals]
+            )
+            return sums.T / precisions @ sums
+
+        now = link.collapse(explained)
+        for _ in range(PROPOSALS * self._between.sum()):
+            now, passed = link.direction.test(*self._propose(link.index.omega), now, explained)
+            values.learn(state.step, passed)
+        link.draw_coefficients(now[1])
+        noise = values.rng.standard_normal(len(totals)) * precisions**0.5
+        drawn = (np.bincount(codes, weight * residual, len(totals)) + noise) / precisions
+        residual -= drawn[codes]
+        self._groups.shift_intercepts(slice(None), drawn - deviations)
+        if values.tuning:
+            state.share += 0.2 * (
+                min(precisions.mean() / prior / WORTH, 1) ** 2 + 0.01 - state.share
+            )
+
+
+def varies_between(curve: TermUpdater, groups: GroupEffects) -> np.ndarray:
+    """For each of the curve's covariates, whether it is constant within the groups."""
+    data = curve.row_data() if groups.has_level and curve.work is groups.work else None
+    last = np.zeros(len(groups.groups.labels), np.int64)
+    last[groups.codes] = np.arange(len(groups.codes))
+    columns = [] if data is None else np.atleast_2d(data)
+    return np.array([np.array_equal(x, x[last][groups.codes]) for x in columns], bool)
+
+
+def between_groups(
+    curve: TermUpdater, groups: GroupEffects, between: np.ndarray
+) -> TermUpdater | None:
+    """The updater for a curve with such covariates, if there is one."""
+    if between.all():
+        return GroupLevel(curve, groups)
+    if isinstance(curve, SplineUpdater) and curve.direction:
+        return GroupLevelWeights(curve, groups, between)
+    return None

@@ -5,7 +5,7 @@ otherwise only creep against each other. Crossed groups take turns, each with th
 """
 
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from itertools import accumulate, product
 
 import numpy as np
 
@@ -14,13 +14,13 @@ from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import multilevel, population
 from bnpreg.custom_steps.kernels.jit import bind
-from bnpreg.custom_steps.terms.effects import GroupTerm
+from bnpreg.custom_steps.terms.effects import GroupEffects
 from bnpreg.custom_steps.terms.effects_exact import ExactEffects
-from bnpreg.custom_steps.terms.group_level import GroupLevel, varies_between
+from bnpreg.custom_steps.terms.group_level import between_groups, varies_between
 from bnpreg.custom_steps.terms.grouping import holders
 
 
-def _held(inner: GroupTerm, codes: np.ndarray) -> np.ndarray | None:
+def _held(inner: GroupEffects, codes: np.ndarray) -> np.ndarray | None:
     return holders(inner.codes, len(inner.groups.labels), codes)
 
 
@@ -28,7 +28,7 @@ class JointDraw:
     """For a `chain` of groups, each within the next, and the linear parts of the `dense` terms."""
 
     def __init__(
-        self, state: np.ndarray, work: Working, chain: list[GroupTerm], dense: list[TermUpdater]
+        self, state: np.ndarray, work: Working, chain: list[GroupEffects], dense: list[TermUpdater]
     ) -> None:
         rows, residual = len(work.weight), work.residual[0]
         blocks = [term.design for term in chain] + [self._columns(term) for term in dense]
@@ -112,13 +112,15 @@ class JointDraw:
 
 
 class MixedModel(TermUpdater):
-    """Curves have moves of their own, so their linear parts join only in a draw's last sweep."""
+    """Unless the `dense` terms must `always` join, they do so in a draw's last sweep alone."""
 
-    def __init__(self, work: Working, chain: list[GroupTerm], dense: list[TermUpdater]) -> None:
+    def __init__(
+        self, work: Working, chain: list[GroupEffects], dense: list[TermUpdater], always: bool
+    ) -> None:
         super().__init__([*chain, *dense][0].values, work, None, False)
         self._full = JointDraw(self.values.state, work, chain, dense)
         self._lean: Callable = self._full
-        if dense and not any(term.only_linear for term in dense):
+        if dense and not always:
             self._lean = JointDraw(self.values.state, work, chain, []) if chain else bool
         self._size = sum(len(np.asarray(term.columns())) for term in dense)
         self.moves = [self.move("effects", self._move, terms=[*chain, *dense])]
@@ -131,7 +133,7 @@ class MixedModel(TermUpdater):
         return each if self._lean is self._full else 0.0
 
 
-def _chains(groups: list[GroupTerm]) -> Iterator[list[GroupTerm]]:
+def _chains(groups: list[GroupEffects]) -> Iterator[list[GroupEffects]]:
     """From the finest groups that are in no chain yet, up through those that hold them."""
     left = groups = sorted(groups, key=lambda term: -len(term.groups.labels))
     while left:
@@ -143,24 +145,28 @@ def _chains(groups: list[GroupTerm]) -> Iterator[list[GroupTerm]]:
         yield chain
 
 
-class EffectsUpdater(GroupTerm):
+class EffectsUpdater(GroupEffects):
     _exact: ExactEffects | None = None
 
     @classmethod
     def combine(cls, terms: list[TermUpdater]) -> list[TermUpdater]:
-        owned: list[GroupTerm] = [term for term in terms if isinstance(term, cls) and term.owned]
-        linear, shared = [term for term in terms if term.columns() is not None], list[TermUpdater]()
+        owned: list[GroupEffects] = [t for t in terms if isinstance(t, cls) and t.owned]
+        linear = [term for term in terms if term.columns() is not None]
+        waiting, shared = [term for term in linear if term.only_linear], list[TermUpdater]()
+        for curve, groups in product(terms, owned):
+            if (between := varies_between(curve, groups)).any():
+                own = between_groups(curve, groups, between)
+                shared, waiting = ([*shared, own], waiting) if own else (shared, [*waiting, curve])
         for work in dict.fromkeys(term.work.base for term in [*owned, *linear]):
             # A surface of several responses has a linear part for each.
             dense = [term for term in linear if term.work.base in (work, work.root)]
             chains = list(_chains([term for term in owned if term.work is work]))
-            curves = [term for term in dense if len(np.asarray(term.columns())) > term.has_level]
-            if len(curves) < 2 and not any(term.only_linear for term in dense):
+            always = any(term in waiting for term in dense)
+            if not always and sum(len(np.asarray(t.columns())) > t.has_level for t in dense) < 2:
                 dense = []  # They share only a constant, which translation moves.
             if len(work.noise) == 1 and (chains or dense):
-                shared += [MixedModel(work, chain, dense) for chain in chains or [[]]]
-        pairs = [(curve, groups) for curve in terms for groups in owned]
-        return shared + [GroupLevel(*pair) for pair in pairs if varies_between(*pair)]
+                shared += [MixedModel(work, chain, dense, always) for chain in chains or [[]]]
+        return shared
 
     def surrogate_moves(self, stepwise: bool) -> list[Move]:
         if not (stepwise and self.owned):

@@ -13,6 +13,7 @@ from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import direction, spline
+from bnpreg.custom_steps.kernels.arithmetic import backward
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.slice import VALUE
 from bnpreg.custom_steps.kernels.spline_hamiltonian import update_coefficients
@@ -168,18 +169,30 @@ class SplineUpdater(TermUpdater):
         if self.prior:
             self._update(True, False)
 
-    def draw_coefficients(self) -> None:
-        self._update(False, False)
+    def collapse(self, less: Callable | None = None) -> tuple[float, np.ndarray]:
+        """The log evidence, up to what is free of the argument, and the coefficients' factor.
 
-    def log_evidence(self) -> float:
-        """With the coefficients integrated out, up to what is free of the argument."""
+        `less` gives, for the included knots, what to take off their Gram matrix.
+        """
         assert self.prior is not None
-        rows, first = (self.work.residual[0], self.work.weight), len(self.prior.mean)
+        chosen, first = np.flatnonzero(self.spline.included), len(self.prior.mean)
         A = spline.precision_of(
-            self.spline, self.prior, np.flatnonzero(self.spline.included), *rows
+            self.spline, self.prior, chosen, self.work.residual[0], self.work.weight
         )
+        A = A - less(chosen) if less else A
         evidence, L = spline.factor(A, np.ones(len(A) - 1, bool), first, self.prior.slab[VALUE])
-        return evidence + L[-1, 1:first] @ L[-1, 1:first] / 2
+        return evidence + L[-1, 1:first] @ L[-1, 1:first] / 2, L
+
+    def draw_coefficients(self, L: np.ndarray) -> None:
+        """From that factor."""
+        curve, draw = self.spline, L[-1] + self.values.rng.standard_normal(L.shape[1])
+        backward(L, draw)
+        if not np.isfinite(draw).all():
+            return
+        curve.polynomial[:], curve.coefficients[curve.included > 0] = np.split(
+            draw, [len(curve.polynomial)]
+        )
+        spline.refresh(curve, self.work.residual[0])
 
     def turn(self, omega: np.ndarray) -> None:
         """Set the direction, and keep the residual in step."""

@@ -22,7 +22,7 @@ from bnpreg.models.terms.thin_plate import GramPrecision, ThinPlate
 
 
 class CollapsedSurface(TermUpdater):
-    op, uses_blas = ThinPlate, True
+    op, uses_blas, moving_columns = ThinPlate, True, True
     suits_surrogate = False  # which fits its many knots less well
 
     @classmethod
@@ -183,7 +183,7 @@ class CollapsedSurface(TermUpdater):
         return self._z.T if self.owned else None
 
     def columns(self) -> np.ndarray | None:
-        return self.design[: self.first] if self.owned else None
+        return self.design * self.system.active[:, None] if self.owned else None
 
     def _own(self, response: int) -> int:
         """A surface for one of several responses has that one's column alone."""
@@ -191,11 +191,13 @@ class CollapsedSurface(TermUpdater):
 
     def linear_prior(self, response: int) -> tuple[np.ndarray, np.ndarray]:
         response = self._own(response)
-        root, P = self.hypers[0][:, VALUE] ** -0.5, self.P[: self.first]
-        row = np.linalg.inv(self.sigma)[response] * root * root[response]
-        return P[:, : self.first] * row[response], -P @ (self.B - self.system.mean) @ row
+        root = self.shrinkages()[self.system.component] ** -0.5
+        rows = np.linalg.inv(self.sigma)[response] * root * root[:, [response]]
+        slope = -(self.P @ (self.B - self.system.mean) * rows).sum(1)
+        return self.P * rows[:, [response]], slope
 
     def shift(self, response: int, amounts: np.ndarray) -> None:
         response = self._own(response)
-        self.B[: len(amounts), response] += amounts
-        self.value[response] += amounts @ self.design[: len(amounts)]
+        own = slice(len(amounts))
+        self.B[own, response] += amounts
+        self.value[response] += amounts * self.system.active[own] @ self.design[own]
