@@ -35,6 +35,12 @@ class Addend(NamedTuple):
         return [v for v in ancestors([self.by]) if v in model.data_vars and v.ndim]
 
 
+def _multiplies(factor: Variable) -> bool:
+    """Whether it is a fixed number, or data with a number for each row."""
+    by_row = source(factor).ndim == 1 and not factor.broadcastable[0]
+    return (by_row or not source(factor).ndim) and not is_random(factor)
+
+
 def addends(total: Variable, outer: Addend | None = None) -> Iterator[Addend]:
     """The terms of a sum, with any multiplier of it carried down to each."""
     own = outer or Addend(total, floats(1.0), None, False)
@@ -50,9 +56,9 @@ def addends(total: Variable, outer: Addend | None = None) -> Iterator[Addend]:
     elif made_by(total, Columns):
         for j, term in enumerate(inputs):
             yield from addends(term, own._replace(response=j))
-    elif made_by(total, Mul) and sum(random := [*map(is_random, inputs)]) == 1:
-        factors = [source(v) for v, drawn in zip(inputs, random, strict=True) if not drawn]
-        yield from addends(inputs[random.index(True)], own._replace(by=pt.mul(own.by, *factors)))
+    elif made_by(total, Mul) and len(rest := [v for v in inputs if not _multiplies(v)]) == 1:
+        factors = map(source, filter(_multiplies, inputs))
+        yield from addends(rest[0], own._replace(by=pt.mul(own.by, *factors)))
     else:
         yield own
 
@@ -82,4 +88,4 @@ def predictor_of(model: pm.Model, rv: Variable) -> Variable | None:
     sums = [v for v in used if any(made_by(term.value, *TERMS) for term in addends(v))]
     inner = {v for total in sums for v in ancestors(total.owner.inputs, model.free_RVs)}
     outer = [total for total in sums if total not in inner]
-    return outer[0] if len(outer) == 1 else None
+    return outer[0] if len(outer) == rv.ndim == 1 else None

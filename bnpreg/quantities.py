@@ -11,10 +11,12 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
 
 from bnpreg.models.families.links import mean_of
 from bnpreg.models.families.outcomes import ContinuousRV, Latent, OrdinalRV
 from bnpreg.models.graph import Graph, made_by, parameters
+from bnpreg.models.terms.effects import Effects
 
 
 def quantity(
@@ -33,7 +35,7 @@ def quantity(
             with suppress(NotImplementedError):
                 rv = change_dist_size(rv, rows)  # PyMC gave it the size of the training rows.
     if name == "log_density":
-        density = pm.logp(rv, observed, warn_rvs=False)
+        density = log_density(model, rv, observed)
         return density.sum(tuple(range(1, density.ndim))) if density.ndim > 1 else density
     if not ours:
         return rv if name == "predicted" else _mean(rv)
@@ -50,12 +52,26 @@ def quantity(
     return rv.owner.op.expected(z)
 
 
+def log_density(model: pm.Model, rv: Variable, value: Variable) -> Variable:
+    """As a function of the model's own variables and group effects.
+
+    Where PyMC must derive a density, as for `pm.Censored`, it copies the graph. The copies of
+    those would be drawn afresh, so they are hidden from it.
+    """
+    used = set(ancestors(rv.owner.inputs, model.basic_RVs))
+    hidden = {v: v.type() for v in used if v in model.basic_RVs or made_by(v, Effects)}
+    point = value.type()
+    density = pm.logp(graph_replace(rv, hidden, strict=False), point, warn_rvs=False)
+    shown = {stand_in: v for v, stand_in in hidden.items()} | {point: value}
+    return graph_replace(density, shown, strict=False)
+
+
 def _mean(rv: Variable) -> Variable:
     try:
         return mean_value(rv)
     except (NotImplementedError, UndefinedMomentException):
         raise ValueError(
-            f"PyMC knows no mean for {rv.name} ({rv.owner.op.name}). lpds and loo need none. "
+            f"PyMC knows no mean for the distribution of {rv.name}. lpds and loo need none. "
             "For draws, use pm.set_data with pm.sample_posterior_predictive."
         ) from None
 

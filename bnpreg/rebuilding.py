@@ -14,14 +14,14 @@ from bnpreg.evaluator import Evaluator
 from bnpreg.labels import decode_label, encode_label
 from bnpreg.models.constants import evaluate, is_random
 from bnpreg.provenance import own_data, posterior_of
-from bnpreg.quantities import given_others, quantity
+from bnpreg.quantities import given_others, log_density, quantity
 
 type Rebuild = Callable[..., pm.Model]
 
 
 def _densities(model: pm.Model, posterior: xr.Dataset) -> dict[str, float]:
     """Each variable's and potential's part of the log density, in the trace's first draw."""
-    parts = {rv.name: pm.logp(rv, rv, warn_rvs=False) for rv in model.free_RVs}
+    parts = {rv.name: log_density(model, rv, rv) for rv in model.free_RVs}
     parts |= {rv.name: quantity(model, rv, "log_density") for rv in model.observed_RVs}
     parts |= {potential.name: potential for potential in model.potentials}
     totals = [given_others(model, None, part).sum() for part in parts.values()]

@@ -258,3 +258,15 @@ def test_a_sum_over_columns_is_sampled_and_reported_as_a_linear_term():
         bnp.normal("y", mean + effects, observed=Y, variance=1e-4)
     found = bnp.summary(model, sample(model, 20)).coefficients["mean"]
     np.testing.assert_allclose(found[["b[0]", "b[1]"]], np.linalg.lstsq(X, Y)[0], atol=0.01)
+
+
+def test_a_density_that_pymc_derives_reads_the_trace_and_no_fresh_draws():
+    with pm.Model() as model:
+        mean = pm.Normal("level") + bnp.normal_effects("g", CODE)
+        pm.Censored("y", pm.Normal.dist(mean), lower=0, upper=None, observed=Y.clip(0))
+    p = (idata := from_prior(model, 1))["posterior"].isel(chain=0, draw=0)
+    law = stats.norm(p["level"].item() + p["g_effect"].values[[3, 1]])
+    found = bnp.lpds(model, idata, {"g_group": [3, 1], "y": [0, 0.5]})
+    assert found == pytest.approx(law.logcdf(0)[0] + law.logpdf(0.5)[1])
+    with pytest.raises(ValueError, match="no mean for the distribution of y"):
+        bnp.predict(model, idata, {"g_group": [3]})

@@ -41,7 +41,7 @@ def test_loo_warns_of_a_row_that_it_cannot_score():
 
 def test_a_high_k_that_cannot_move_the_score_raises_no_warning():
     model, idata = index_fit()
-    idata = idata.isel(draw=[0] * 500).copy(deep=True)
+    idata = idata.isel(chain=[0, 0], draw=[0] * 500).copy(deep=True)
     jitter = np.random.default_rng(0).pareto(0.8, size=(2, 500)).clip(max=1e3)
     idata["posterior"]["link_polynomial"].values[..., 0] += 1e-4 * jitter
     with warnings.catch_warnings(action="error"):
