@@ -179,7 +179,8 @@ def test_a_hand_written_model_has_its_own_variables_and_no_sign(interpreted):
     idata = sample(model)
     table = short(model, idata)
     assert kinds(table) == {
-        "w", "school_effect (centred)", "own", "own score", "intercept score", "fitted score", "log_likelihood score",
+        "w", "school_effect (centred)", "own", "own score", "intercept score",
+        "fitted score", "log_likelihood score",
         "school_concentration", "school_base_sd", "school_sd", "school clusters",
         "score_concentration", "score_shape", "score_rate", "score clusters",
     }  # fmt: skip

@@ -147,5 +147,5 @@ def test_bad_requests_are_named(linear):
         partial_dependence(*linear, "school")
     with pytest.raises(ValueError, match="prob=90"):
         marginal_effects(*linear, "flag", prob=90)
-    with pytest.raises(TypeError, match="model must be a pm.Model"):
+    with pytest.raises(TypeError, match=r"model must be a pm\.Model"):
         variable_importance(linear[1], linear[1])
