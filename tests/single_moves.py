@@ -147,6 +147,7 @@ CASES = [
     ("poisson", "each group", "each group: clusters"),
     ("poisson", "population given effects"),
     ("poisson", "effects' scale"),
+    ("poisson", "dense columns"),
     ("multiplied", "spline"),
     ("multiplied", "effects", "effects: population"),
     ("variance", "spline"),

@@ -122,8 +122,16 @@ class MixedModel(TermUpdater):
         self._lean: Callable = self._full
         if dense and not always:
             self._lean = JointDraw(self.values.state, work, chain, []) if chain else bool
+        self._apart, self._alone = dense * bool(chain and always), list[Move]()
         self._size = sum(len(np.asarray(term.columns())) for term in dense)
         self.moves = [self.move("effects", self._move, terms=[*chain, *dense])]
+
+    def surrogate_moves(self, stepwise: bool) -> list[Move]:
+        """Among many groups a joint draw must be short to pass, so the dense terms move alone too."""
+        if stepwise and self._apart:
+            draw = JointDraw(self.values.state, self.work, [], self._apart)
+            self._alone, self._apart = [self.move("dense columns", draw, terms=self._apart)], []
+        return self.moves + self._alone * stepwise
 
     def _move(self, reverse: bool) -> None:
         (self._full if self.work.root.last else self._lean)(reverse)
