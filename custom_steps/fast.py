@@ -33,7 +33,7 @@ class Truncation:
         if self._seen != draws:
             return None
         pressed = [
-            f"{name} ({weight / draws:.0%} of the weight is on the last of {len(self._sticks[name]) + 1})"
+            f"{name} ({weight / draws:.0%} of the weight is on its last atom)"
             for name, weight in self._weights.items()
             if weight / draws > LAST_WEIGHT
         ]

@@ -41,7 +41,8 @@ class Case:
         self.groups = population.Groups(
             rng.normal(size=(GROUPS, size)), np.zeros(size), *hypers, fixed(0.3),
             rng.normal(size=(ATOMS, size)), self.mix.counts, np.zeros((size, GROUPS)),
-            rng.integers(ATOMS - 1, size=GROUPS), np.zeros((ATOMS, size)), *np.zeros((2, size, size)),
+            rng.integers(ATOMS - 1, size=GROUPS), np.zeros((ATOMS, size)),
+            *np.zeros((2, size, size)),
         )  # fmt: skip
         population.unpack(self.groups)
         self.level = multilevel.new_level(self.codes, GROUPS, self.Z, size)

@@ -311,7 +311,6 @@ REFUSED = [
     ([Linear("a"), Linear("a", by="arm")], r"Linear\('a', by='arm'\).*from Linear\('a'\)"),
     ([Linear("a"), Smooth("a")], r"Smooth\('a'\).*Linear\('a'\).*slope in 'a'"),
     (["a", "arm", Linear("arm")], r"Linear\('arm'\).*Surface\('a', 'arm'\).*'arm\[old\]'"),
-    ([Smooth("a"), Smooth("a", by="girl")], r"Smooth\('a', by='girl'\).*Smooth\('a'\)"),
     ([Smooth("a", by="dose"), Linear("dose")], r"by='dose'\).*Linear\('dose'\).*'dose'"),
     ([Index("a", "b"), Linear("a", "b")], r"Index\('a', 'b'\).*Linear\('a', 'b'\)"),
     ([Index("a", "b"), Index("b", "a")], "the same term"),
@@ -349,6 +348,8 @@ def test_terms_that_cannot_be_identified_are_refused_by_name(x, message):
     "x",
     [
         [Index("a", "b"), Linear("a")],
+        [Smooth("a"), Smooth("a", by="girl")],
+        [Smooth("a"), Surface("a", "b")],
         [Linear("arm"), Smooth("a", by="arm")],
         [Smooth("a"), Linear("a", by="dose"), Linear("dose")],
         [Surface("a", "b", "total"), Linear("c")],

@@ -55,7 +55,7 @@ class FamilyUpdater:
         """Give its own variables a new chain's start."""
 
     def update(self, first: bool) -> None:
-        """Move all but the mean, and set the mean's working likelihood. `first` follows `refresh`."""
+        """Move all but the mean, and set its working likelihood. `first` follows `refresh`."""
 
     def watch(self) -> list[np.ndarray]:
         """As for a term."""

@@ -151,7 +151,7 @@ class LatentNormal(FamilyUpdater):
             self.dp.translate(term)
 
     def _trade_with_log_variance(self, reverse: bool) -> None:
-        """Trade the noise's scale with a constant in the log variance, proposed from its own conditional prior."""
+        """Trade the noise's scale with a constant in the log variance, proposed from its prior."""
         term = self.log_variance and self.log_variance.level()
         scale = (
             self.covariance

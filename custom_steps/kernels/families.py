@@ -112,7 +112,7 @@ class Rates(NamedTuple):
 
 
 class Variances(NamedTuple):
-    """A log variance h, within its limit: errors * exp(-h / 2) is Normal(location, 1 / precision)."""
+    """For a bounded log variance h, errors * exp(-h / 2) is Normal(location, 1 / precision)."""
 
     errors: Array  # with several responses, their Mahalanobis lengths
     location: Array

@@ -9,7 +9,7 @@ from bnpreg.custom_steps.kernels.random import normal
 
 
 class Fit(NamedTuple):
-    """Row i's surrogate is Normal(response, 1 / precision). It never depends on the present mean."""
+    """Row i's surrogate is Normal(response, 1 / precision). The present mean never sets it."""
 
     centre: Array  # where tuning has seen each row's mean, and its typical strays to either side
     above: Array

@@ -117,7 +117,7 @@ def varies_between(curve: TermUpdater, groups: GroupEffects) -> np.ndarray:
     data = curve.row_data() if groups.has_level and curve.work is groups.work else None
     last = np.zeros(len(groups.groups.labels), np.int64)
     last[groups.codes] = np.arange(len(groups.codes))
-    columns = [] if data is None else np.atleast_2d(data)
+    columns = np.empty((0, 0)) if data is None else np.atleast_2d(data)
     return np.array([np.array_equal(x, x[last][groups.codes]) for x in columns], bool)
 
 

@@ -127,7 +127,7 @@ class MixedModel(TermUpdater):
         self.moves = [self.move("effects", self._move, terms=[*chain, *dense])]
 
     def surrogate_moves(self, stepwise: bool) -> list[Move]:
-        """Among many groups a joint draw must be short to pass, so the dense terms move alone too."""
+        """Among many groups only a short joint step passes, so the dense terms also move alone."""
         if stepwise and self._apart:
             draw = JointDraw(self.values.state, self.work, [], self._apart)
             self._alone, self._apart = [self.move("dense columns", draw, terms=self._apart)], []

@@ -34,8 +34,8 @@ def _straight_parts(parts: Parts, terms: Sequence[ModelTerm]) -> tuple[list, np.
 def refuse_overlap(parts: Parts, terms: Sequence[ModelTerm]) -> None:
     """Factor the columns' correlations in order, and name those that determine a later one.
 
-    A curve's own columns may be collinear, since it reports no coefficient for them. An index has
-    one slope, and so competes only with terms that hold all its columns.
+    Curves may share a slope, since they report no coefficient for it. An index has one
+    slope, and so competes only with terms that hold all its columns.
     """
     terms = [term for term in terms if not term.grouping]
     if not terms or (len(terms) == 1 and not terms[0].reports_slopes):
@@ -56,7 +56,8 @@ def refuse_overlap(parts: Parts, terms: Sequence[ModelTerm]) -> None:
         term, label = owners[j]
         others = dict.fromkeys(owners[k][0] for k in found if owners[k][0] is not term)
         own = (k for k, (owner, _) in enumerate(owners) if owner is term and not whole[k])
-        if (others or term.reports_slopes) and (whole[j] or all(k in rivals for k in own)):
+        reported = any(one.reports_slopes for one in (term, *others))
+        if reported if whole[j] else others and all(k in rivals for k in own):
             raise ValueError(_message(term, label, [*others], [owners[k][1] for k in found]))
 
 
