@@ -28,9 +28,7 @@ PROBLEMS = {
     "bacteria": (LINEAR, BACTERIA, BINARY | {"group": "ID"}),
     "epil dp": (LINEAR, EPIL, POISSON | {"group": "subject", "effects": "dp"}),
     "bacteria dp": (LINEAR, BACTERIA, BINARY | {"group": "ID", "effects": "dp"}),
-    "warpbreaks": (INDEX, ("datasets", "warpbreaks", "breaks", ["wool", "tension"]), {}),
     "quine": (INDEX, ("MASS", "quine", "Days", ["Eth", "Sex", "Lrn"]), {}),
-    "insects": (INDEX, ("datasets", "InsectSprays", "count", ["spray"]), {}),
     "pima": (INDEX, ("MASS", "Pima.te", "type", ["glu", "bmi", "age"]), BINARY),
     "biopsy": (INDEX, ("MASS", "biopsy", "class", ["V1", "V3", "V7"]), BINARY),
     "pastes": (
@@ -67,7 +65,6 @@ MOVES = {
     "dp profiles": ["epil dp", "bacteria dp"],
     "dp atoms singly": ["epil dp", "bacteria dp"],
     "nested dp effects": ["pastes", "oxide"],
-    "jump": ["warpbreaks", "quine", "insects"],
     "coefficients": ["pima", "biopsy"],
     "noise on a summary": ["quine", "iris"],
     "variance against the atoms": ["iris"],

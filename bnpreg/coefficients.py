@@ -55,7 +55,7 @@ def _multiples(view: View, posterior: xr.Dataset, addend: Addend) -> Iterator[Mu
         x, centre, labels = evaluate(linear[0]), evaluate(linear[1]), linear[3]
         slopes = scale * draws_of(model, posterior, linear[2])
         for j, label in enumerate(labels):
-            yield Multiple(x[:, j] * by if suffix else x[:, j], slopes[..., j], label + suffix)
+            yield Multiple(x[:, j] * by if len(by) > 1 else x[:, j], slopes[..., j], label + suffix)
         yield Multiple(by, -slopes @ centre)
     elif term := next((t for t in view.groups if t.node is value.owner), None):
         G = population_of(model, posterior, term)

@@ -5,6 +5,7 @@ from typing import Any
 import pytensor.tensor as pt
 from pytensor.compile.builders import SymbolicOp
 from pytensor.graph.basic import Variable
+from pytensor.scalar import Add
 from pytensor.tensor import TensorVariable
 
 from bnpreg.models.constants import resolve
@@ -24,7 +25,15 @@ class Bounded(SymbolicOp):
         return [pt.clip(inputs[0], -self.limit, self.limit)]
 
 
+def unbounded(total: TensorVariable) -> TensorVariable:
+    """A sum without the limits of its parts, under which they could not move with each other."""
+    if made_by(total, Bounded):
+        return total.owner.inputs[0]
+    parts = [unbounded(part) for part in total.owner.inputs] if made_by(total, Add) else []
+    return pt.add(*parts) if parts and parts != total.owner.inputs else total
+
+
 def bounded(name: str, *terms: TensorVariable) -> TensorVariable:
     """The sum of the terms, under one limit in place of any that they have."""
-    first, *others = (t.owner.inputs[0] if made_by(t, Bounded) else t for t in terms)
+    first, *others = (unbounded(t) for t in terms)
     return Bounded(limit=float(resolve(f"{name}_limit", lambda: LIMIT)))(sum(others, start=first))

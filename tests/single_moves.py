@@ -106,7 +106,6 @@ CASES = [
     ("index", "direction"),
     ("index", "variance"),
     ("index", "mirror"),
-    ("repeated", "jump"),
     ("repeated", "translation"),
     ("repeated", "effects", "effects: population"),
     ("repeated", "between groups", "spline"),

@@ -26,7 +26,6 @@ pytestmark = pytest.mark.usefixtures("interpreted")
 
 BOTH = ["school", "town"]
 COMPONENTS = ["linear", "surface", "additive"]
-REPEATED = table(40).assign(**table(5)[["a", "b", "c"]].iloc[[*range(5)] * 8].to_dict("list"))
 NESTED = table(24, 6).assign(town=lambda rows: rows["school"].isin(["s0", "s1"]))
 LONG = table(24).assign(c=lambda rows: rows["c"] ** 5)
 FAST = {
@@ -52,7 +51,6 @@ FAST = {
     "index-negative-binomial": lambda: index(
         outcome="negative_binomial", group="school", effects="normal"
     ),
-    "index-repeated-rows-binary": lambda: index(data=REPEATED, outcome="binary"),
     "index-mixture-groups": lambda: index(noise="dp", group=BOTH, effects="dp_mixture"),
     "index-mixture-binary": lambda: index(outcome="binary", group="school", effects="dp_mixture"),
     "surface-two-mixture": lambda: surface(
@@ -327,3 +325,18 @@ def test_each_kind_of_sweep_against_a_surrogate(name, stepwise, monkeypatch):
     always(monkeypatch, stepwise)
     model = index(**STEPWISE[name])
     geweke.check(model, default_steps(model), chains=500, rounds=5)
+
+
+@pytest.mark.parametrize(
+    "term", [bnp.Index("b", "c", knots=3), bnp.Surface("b", surface_knots=2)], ids=str
+)
+def test_the_papers_steps_move_a_curve_in_the_log_variance(term):
+    model = bnp.regression(table(), "continuous", [bnp.Linear("a")], variance=[term])
+    step, points = bnp.paper_steps(model), [model.initial_point()]
+    step.setup_chain(np.random.default_rng(0), 0, 12)
+    for _ in range(12):
+        points.append(step.step(points[-1])[0])
+    sizes = {
+        name: np.array([np.sort(np.abs(p[name]).ravel()) for p in points]) for name in points[0]
+    }
+    assert [name for name, drawn in sizes.items() if not np.ptp(drawn, axis=0).any()] == []

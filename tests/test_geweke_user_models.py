@@ -199,3 +199,36 @@ def test_a_potential_is_never_ignored():
     why = assert_steps(model, {name: steps.rsplit(",", 1)[0] for name, steps in ON_LOGP.items()})
     assert why["g_omega"] == why["g_coefficients"] == "a Potential depends on it"
     check_on_logp(build(potential=False), model)
+
+
+def test_a_sum_with_a_variance_function_keeps_the_fast_steps():
+    with pm.Model() as model:
+        log_variance = bnp.variance_function("h", X[:, 0]) + schools()
+        variance = pm.InverseGamma.dist(4, 3)
+        bnp.normal("y", link(), observed=observed(), variance=variance, log_variance=log_variance)
+    assert_steps(model, {})
+    geweke.check(model, our_steps(model), chains=300, rounds=4)
+
+
+def test_an_expression_for_each_response_is_an_offset():
+    with pm.Model() as model:
+        own = [bnp.normal_effects(name, DATA["school"], sd=around(0.6)) for name in "uv"]
+        mean = bnp.by_response(own) + [1.0, 2.0] * pm.Normal("a", shape=2)
+        y = pm.Data("y_observed", DATA[["continuous", "second"]].to_numpy())
+        bnp.normal("y", mean, observed=y, variance=np.eye(2))
+    assert_steps(model, {"a": "NUTS"})
+    geweke.check(model, our_steps(model), chains=300, rounds=4)
+
+
+@pytest.mark.parametrize(
+    "fixed",
+    [{"y_variances": [0.05, 0.1]}, {"y_locations": [-1.0, 2.0]}, {"u_sticks": [0.5]}],
+    ids=lambda fixed: next(iter(fixed)),
+)
+def test_a_part_of_a_dp_that_is_fixed_still_counts(fixed):
+    with pm.Model() as whole:
+        mean = link() + bnp.dp_mixture_effects("u", DATA["school"], atoms=2, sd=around(0.6))
+        base = {"shape": 3.0, "rate": 2.0, "spread": 0.7, "floor": 0.0}
+        bnp.dp_normal("y", mean, observed=observed(), atoms=2, skew=True, **base)
+    model = pm.do(whole, {name: np.array(value) for name, value in fixed.items()})
+    geweke.check(model, our_steps(model), chains=300, rounds=4)

@@ -82,10 +82,7 @@ def test_awkward_covariates(kind):
 
 
 def test_starts_do_not_trap_chains_among_a_few_distinct_rows():
-    """A link can pass through eight index values in any order, so each order is a mode.
-
-    The minor ones hold about 2% of the posterior, so chains must visit them and return.
-    """
+    """A link can pass through eight index values in any order, so each order is a mode."""
     rng, weights = np.random.default_rng(1), np.array([1.0, -0.5, 0.8])
     x = COVARIATES["zero-one"](rng)
     truth = np.tanh((x - x.mean(0)) @ weights / np.std(x @ weights))
@@ -105,13 +102,16 @@ def test_the_pilot_does_not_bend_through_the_effects_of_repeated_rows(seed):
 
 
 @pytest.mark.parametrize(("groups", "level"), [(150, 2.0), (600, -1.0)])
-def test_widely_spread_groups_of_counts_keep_moving(groups, level):
+@pytest.mark.parametrize("effects", ["dp", "dp_mixture"])
+def test_widely_spread_groups_of_counts_keep_moving(groups, level, effects):
     """The errors of so many interpolated likelihoods add up, and fail any joint test."""
     rng, group = np.random.default_rng(5), np.arange(1800) % groups
     x, effect = rng.normal(size=(2, 1800)), rng.normal(level, 2, groups)
     y = rng.poisson(np.exp(np.tanh(x.sum(0)) + effect[group]))
     data = pd.DataFrame({"a": x[0], "b": x[1], "group": group, "y": y})
-    model = bnp.single_index(data, "y", ["a", "b"], group="group", outcome="poisson")
+    model = bnp.single_index(
+        data, "y", ["a", "b"], group="group", outcome="poisson", effects=effects
+    )
     idata = pm.sample(40, model=model, chains=1, random_seed=1, bnpreg={"sweeps": 3}, quiet=True)
     found = idata.posterior["group_effect"].values[0]
     assert np.mean(np.abs(np.diff(found.std(1))) > 1e-9) > 0.6

@@ -25,7 +25,7 @@ class Predictor:
         self._responses = [
             OneResponse(work, j) for j in range(len(work.noise) if variable.ndim > 1 else 0)
         ]
-        terms = self._terms(variable, work, None)
+        terms = self._terms(variable, work, 1.0)
         self.terms = sorted(terms, key=lambda term: kinds.index(type(term)))
         self._summands, self._total = list(self.terms), np.zeros(work.residual.shape)
 
@@ -35,17 +35,14 @@ class Predictor:
         if alone and made_by(source(total), Columns) and base is self.work:
             for view, column in zip(self._responses, source(total).owner.inputs, strict=True):
                 yield from self._terms(column, view, multiplier)
-        elif alone and (parts := self._parts(source(total))):
+        elif (
+            alone and total.broadcastable != (True, False) and (parts := self._parts(source(total)))
+        ):
             for part, factor in parts:
-                both = (
-                    multiplier
-                    if factor is None
-                    else factor * (1 if multiplier is None else multiplier)
-                )
-                yield from self._terms(part, base, both)
+                yield from self._terms(part, base, factor * multiplier)
         else:
-            rows = np.ones(len(base.weight))
-            work = base if multiplier is None else Multiplied(base, multiplier * rows)
+            factors = multiplier * np.ones(len(base.weight))
+            work = base if (factors == 1).all() else Multiplied(base, factors)
             arguments = values, work, total, alone
             yield next(
                 kind(*arguments)
@@ -54,12 +51,12 @@ class Predictor:
             )
 
     def _parts(self, total: Variable) -> list[tuple[Variable, Any]]:
-        """The parts of a sum, or of a product with data, each with its factor if it has one."""
+        """The parts of a sum, or of a product with data, each with its factor."""
         inputs = total.owner.inputs if total.owner and is_random(total) else []
         if made_by(total, Add):
-            return [(part, None) for part in inputs]
+            return [(part, 1.0) for part in inputs]
         if inputs and made_by(total, Sub, Neg):
-            return [(part, None) for part in inputs[:-1]] + [(inputs[-1], -1.0)]
+            return [(part, 1.0) for part in inputs[:-1]] + [(inputs[-1], -1.0)]
         random = [part for part in inputs if is_random(part)]
         if len(random) != 1 or not made_by(total, Mul, TrueDiv):
             return []

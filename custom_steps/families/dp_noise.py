@@ -33,7 +33,8 @@ class NoiseMixture:
         self, values: Values, rv: Variable, rows: noise.Errors, items: np.ndarray, dimension: int
     ) -> None:
         z, state, self._values, self._rows = Latent(*parameters(rv)), values.state, values, rows
-        locations = (z.locations, rv) if is_random(z.locations) else None
+        placed = is_random(z.locations) or values.constant(z.locations).any()
+        locations = (z.locations, rv) if placed else None
         floor, self.skew = float(values.constant(source(z.floor))), bool(locations)
         mixture, self.owned = recognise(
             values, (z.sticks, rv), locations, (z.variances, rv), floor, dimension

@@ -29,7 +29,9 @@ class LatentNormal(FamilyUpdater):
         self.rows = noise.Errors(work.residual[0], work.weight, *scratch, items[0])
         self._standardise, self.uses_blas = bind(noise.standardise, self.rows), self._several
         self.dp = (
-            NoiseMixture(values, self.rv, self.rows, items, d) if is_random(z.variances) else None
+            NoiseMixture(values, self.rv, self.rows, items, d)
+            if values.array(z.sticks).size
+            else None
         )
         self._add_log_variance(source(z.log_variance))
         skew = bool(self.dp and self.dp.skew)

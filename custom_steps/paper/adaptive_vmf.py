@@ -14,6 +14,7 @@ from bnpreg.custom_steps.kernels.paper import walk_sphere
 from bnpreg.custom_steps.registry import families
 from bnpreg.custom_steps.terms.spline import SplineUpdater
 from bnpreg.models.distributions import VonMisesFisher
+from bnpreg.models.families.links import only_in_variance
 from bnpreg.models.graph import made_by
 
 TARGET = 0.234
@@ -43,13 +44,16 @@ class AdaptiveVonMisesFisher(Step):
 
     def build(self, values: Values) -> None:
         self.require(self.candidates(self.model), "a bnpreg.VonMisesFisher variable")
+        # A log variance has no working likelihood here, so its directions walk on the logp.
+        given = set(values.allowed)
+        values.allowed -= only_in_variance(self.model)
         self.links = [
             (family, family.mover(term, "sphere", partial(self._walk_link, term)))
             for family in families(values)
             for term in family.mean.terms
             if isinstance(term, SplineUpdater) and term.direction
         ]
-        self.others = [rv for rv in self.model.free_RVs if rv in values.allowed - set(values.owned)]
+        self.others = [rv for rv in self.model.free_RVs if rv in given - set(values.owned)]
         for rv in self.others:
             values.array(rv)
             values.own(rv)

@@ -15,6 +15,7 @@ from bnpreg.custom_steps.kernels.paper import Pair, slice_pairs
 from bnpreg.custom_steps.kernels.slice import VALUE
 from bnpreg.custom_steps.registry import families
 from bnpreg.custom_steps.terms.spline import SplineUpdater
+from bnpreg.models.families.links import only_in_variance
 from bnpreg.models.graph import Graph, parameters, source
 from bnpreg.models.terms.spline import Spline
 
@@ -59,6 +60,7 @@ class BivariateSlice(Step):
             rvs for rvs in spline_variables(self.model) if values.allowed.intersection(rvs)
         ]
         values.allowed = {rv for rvs in self.splines for rv in rvs}
+        values.allowed -= only_in_variance(self.model)  # which then moves on the logp
         self.links = [
             (family, term, family.mover(term, "pairs", partial(self._slice_link, term)))
             for family in families(values)

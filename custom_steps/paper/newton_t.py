@@ -18,7 +18,7 @@ from bnpreg.custom_steps.paper.surface_densities import knot_density, set_knot, 
 from bnpreg.custom_steps.registry import family_of
 from bnpreg.custom_steps.terms.surface import CollapsedSurface
 from bnpreg.models.distributions import VonMisesFisher
-from bnpreg.models.families.links import likelihoods
+from bnpreg.models.families.links import likelihoods, only_in_variance
 from bnpreg.models.graph import Graph, made_by
 from bnpreg.models.terms.coefficients import Coefficients
 from bnpreg.models.terms.thin_plate import ThinPlate
@@ -93,11 +93,12 @@ def by_differences(
 
 
 def surface_variables(model: pm.Model) -> list[Variable]:
-    """The free knots, shrinkages and coefficients of the model's surfaces."""
+    """The free knots, shrinkages and coefficients of the surfaces in the model's means."""
     graph, found = Graph(model), set()
     for node in graph.nodes:
         if isinstance(node.op, ThinPlate) and made_by(node.inputs[-1], Coefficients):
             found |= {*node.inputs[2:4], node.inputs[-1], *node.inputs[-1].owner.inputs[-3:]}
+    found -= only_in_variance(model)
     return [rv for rv in model.free_RVs if rv in found]
 
 

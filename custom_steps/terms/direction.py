@@ -17,7 +17,6 @@ from bnpreg.models.terms.pilot import pilot_direction, pilot_sd
 TRAJECTORY = 2.2  # in posterior sds: past a quarter of an oscillation, so draws are antithetic
 STRETCH = 5.0  # at most, of a trajectory: outcomes that are all alike leave soft directions
 START_SDS, START_ANGLE = 4.0, 0.25  # a start's distance from the pilot fit: in sds, at most radians
-SEEN_ROWS = 500  # from which to tell whether the covariates repeat
 
 
 @dataclass
@@ -47,21 +46,13 @@ class Direction:
         length = TRAJECTORY + 1 / (1 + rows / 1000)
         self._state = Trajectory(StepSize(0.5 / np.sqrt(rows + p), 0.72, 1.0), length, rows + p)
         self._kernels: dict[bool, Callable] = {}
-        seen = link.index.X[:, :: 1 + rows // SEEN_ROWS]
-        repeated = np.unique(seen, axis=1).shape[1] <= seen.shape[1] / 4
-        jumps = (
-            [link.move("jump", self._jump)]
-            if p > 1 and repeated and link.prior and not varying
-            else []
-        )
         self.moves, self.exact_moves = (
-            [link.move("direction", partial(self._move, exact), self._state, exact=exact), *jumps]
-            * (p > 1)
+            [link.move("direction", partial(self._move, exact), self._state, exact=exact)] * (p > 1)
             for exact in (False, True)
         )
 
     def cost(self) -> float:
-        passes = bool(self.moves) * (1 + self._state.steps) + 6 * len(self.moves[1:])
+        passes = bool(self.moves) * (1 + self._state.steps)
         return passes * (6 + len(self._side) / 3)
 
     def read_prior(self) -> None:
@@ -99,31 +90,6 @@ class Direction:
             self.varying.restore()
         if surrogate:
             surrogate.adopt()
-
-    def _jump(self, reverse: bool) -> None:
-        """A random walk with the link's coefficients integrated out.
-
-        A link can pass through a few distinct index values in any order, so each order is a mode.
-        """
-        index, rng = self._index, self._values.rng
-        v = index.inverse @ index.omega
-        step = 0.1 ** rng.random() * rng.standard_normal(len(v)) / len(v) ** 0.5
-        omega = index.A @ (v / np.linalg.norm(v) + step)
-        omega /= np.linalg.norm(omega)
-        ratio = len(v) * np.log(np.linalg.norm(index.inverse @ omega) / np.linalg.norm(v))
-        self._link.draw_coefficients(self.test(omega, ratio, self._link.collapse())[0][1])
-
-    def test(
-        self, omega: np.ndarray, ratio: float, now: tuple, less: Any = None
-    ) -> tuple[tuple, bool]:
-        """Turn to omega if Metropolis accepts, from the link's `collapse` now to that then."""
-        old = self._index.omega.copy()
-        self._link.turn(omega)
-        then = self._link.collapse(less)
-        if self._values.accept(then[0] - now[0] + ratio + self._index.pull @ (omega - old)):
-            return then, True
-        self._link.turn(old)
-        return now, False
 
     def watch(self) -> np.ndarray:
         omega = self._index.omega

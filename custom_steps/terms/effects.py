@@ -97,7 +97,7 @@ class GroupEffects(TermUpdater):
         if not values.can_own(effects, self.variable, family=GroupVectorRV):
             return None
         prior, (atoms, mix) = Prior(*parameters(effects)), self._normal(np.ones((size, 7)))[-2:]
-        if is_random(prior.sticks):
+        if values.array(prior.sticks).size:
             if not values.can_own(prior.atoms, effects, family=pm.Normal):
                 return None
             mix, owned = recognise(values, (prior.sticks, effects), None, None)

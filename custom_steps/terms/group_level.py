@@ -81,7 +81,7 @@ class GroupLevelWeights(TermUpdater):
         link, codes, state, values = self._link, self._groups.codes, self._state, self.values
         if values.rng.random() > state.share:
             return
-        assert link.direction is not None and link.index is not None
+        assert link.index is not None
         (deviations, prior), residual, weight = (
             self._groups.intercepts(),
             self.work.residual[0],
@@ -99,7 +99,14 @@ class GroupLevelWeights(TermUpdater):
 
         now = link.collapse(explained)
         for _ in range(PROPOSALS * self._between.sum()):
-            now, passed = link.direction.test(*self._propose(link.index.omega), now, explained)
+            old = link.index.omega.copy()
+            new, ratio = self._propose(old)
+            link.turn(new)
+            then = link.collapse(explained)
+            if passed := values.accept(then[0] - now[0] + ratio + link.index.pull @ (new - old)):
+                now = then
+            else:
+                link.turn(old)
             values.learn(state.step, passed)
         link.draw_coefficients(now[1])
         noise = values.rng.standard_normal(len(totals)) * precisions**0.5

@@ -169,7 +169,7 @@ class SplineUpdater(TermUpdater):
         if self.prior:
             self._update(True, False)
 
-    def collapse(self, less: Callable | None = None) -> tuple[float, np.ndarray]:
+    def collapse(self, less: Callable) -> tuple[float, np.ndarray]:
         """The log evidence, up to what is free of the argument, and the coefficients' factor.
 
         `less` gives, for the included knots, what to take off their Gram matrix.
@@ -179,7 +179,7 @@ class SplineUpdater(TermUpdater):
         A = spline.precision_of(
             self.spline, self.prior, chosen, self.work.residual[0], self.work.weight
         )
-        A = A - less(chosen) if less else A
+        A -= less(chosen)
         evidence, L = spline.factor(A, np.ones(len(A) - 1, bool), first, self.prior.slab[VALUE])
         return evidence + L[-1, 1:first] @ L[-1, 1:first] / 2, L
 

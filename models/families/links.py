@@ -2,10 +2,11 @@
 
 import pymc as pm
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Exp, Log, Minimum, Sigmoid, Sub
 
 from bnpreg.models.constants import is_random
-from bnpreg.models.families.outcomes import ContinuousRV
+from bnpreg.models.families.outcomes import ContinuousRV, Latent
 from bnpreg.models.graph import Graph, made_by, parameters, source
 
 
@@ -63,3 +64,10 @@ def likelihoods(model: pm.Model) -> list[Variable]:
     """The observed variables that have such a predictor."""
     graph = Graph(model)
     return [rv for rv in model.observed_RVs if mean_of(graph, rv) is not None]
+
+
+def only_in_variance(model: pm.Model) -> set[Variable]:
+    """What some log variance depends on, and no mean does."""
+    latents = [Latent(*parameters(rv)) for rv in model.observed_RVs if made_by(rv, ContinuousRV)]
+    above = set(ancestors([z.log_variance for z in latents]))
+    return above.difference(ancestors([z.mean for z in latents]))

@@ -11,6 +11,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from bnpreg.models.blocks import block
+from bnpreg.models.bounds import Bounded, unbounded
 from bnpreg.models.constants import adopt_units, as_data, evaluate, floats, resolve, shared
 from bnpreg.models.data.censoring import at_limits, censoring_limits
 from bnpreg.models.data.far_values import refuse_far_values
@@ -19,6 +20,7 @@ from bnpreg.models.distributions import InverseWishart
 from bnpreg.models.families.outcome_type import LatentOutcome, Recorded
 from bnpreg.models.families.outcomes import Latent
 from bnpreg.models.families.registry import family_of
+from bnpreg.models.graph import made_by
 from bnpreg.models.parameters import (
     Parameter,
     check_covariance,
@@ -125,6 +127,8 @@ class Observation:
         if mean.ndim < self.data.ndim:
             mean = pt.broadcast_to(mean, self.data.shape)
         log_variance = floats(0.0 if log_variance is None else log_variance)
+        if not made_by(log_variance, Bounded):
+            log_variance = unbounded(log_variance)
         latent = Latent._make([mean, log_variance, variance, *map(floats, mixture), self.limits])
         return pm.modelcontext(None).register_rv(
             self.kind.rv_op(*latent), self.name, observed=self.data, dims=self.dims
