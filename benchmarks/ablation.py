@@ -68,7 +68,6 @@ MOVES = {
     "coefficients": ["pima", "biopsy"],
     "noise on a summary": ["quine", "iris"],
     "variance against the atoms": ["iris"],
-    "surface: shrinkages": SURFACES,
     "surface: jointly": SURFACES,
     "surface: knots": SURFACES,
     "shrinkages given B": SURFACES,

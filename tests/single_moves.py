@@ -127,7 +127,6 @@ CASES = [
     ("nested dp", "dp effects"),
     ("nested dp", "nested dp effects"),
     ("surface", "surface"),
-    ("surface", "surface", "surface: shrinkages"),
     ("surface", "surface", "surface: jointly"),
     ("surface", "surface", "surface: knots"),
     ("surface", "shrinkages given B"),

@@ -42,7 +42,6 @@ class SurfaceUpdater(CollapsedSurface):
         free_lengths = len(self.lengths) * int(self.length_hypers[:, FREE].any())
         free_surface = any(knots.first < self.parts[1].stop for knots in self.free_sets)
         self._length_steps = [StepSize(0.2, 0.4) for _ in range(free_lengths * self.moving_prior)]
-        self._parts = [hypers for hypers in self.hypers if hypers[0, FREE]]
         self._collapse_cost, self._gradient_cost, column_cost = _costs(self)
         if (free_lengths or free_surface) and not self.moving_prior:
             self._joint = JointKnots(self, self._gradient_cost * rows)
@@ -57,7 +56,6 @@ class SurfaceUpdater(CollapsedSurface):
             self._singles = SingleKnots(self, column_cost, bool(self._joint))
 
         self._stages = [
-            values.move("surface: shrinkages", self._move_shrinkages),
             values.move("surface: lengths", self._move_lengths, self._length_steps),
             values.move("surface: jointly", self._move_jointly, self._joint and self._joint.state),
             values.move("surface: knots", self._move_knots),
@@ -75,8 +73,8 @@ class SurfaceUpdater(CollapsedSurface):
 
     def _move(self, reverse: bool) -> None:
         """Each stage takes its turns in random order, so reversing the stages reverses all."""
-        self._evidence: float | None = self.collapse() + self.set_precision()
-        for stage in self._stages[self._annealing :][:: -1 if reverse else 1]:
+        self._evidence = self.collapse() + self.set_precision()
+        for stage in self._stages[:: -1 if reverse else 1]:
             stage()
         self.draw()
 
@@ -109,21 +107,15 @@ class SurfaceUpdater(CollapsedSurface):
             self._move(False)
         work.weight[:], self._annealing = full, False
 
-    def _metropolis(self, propose: Callable[[], float], knots: Knots | None = None) -> float:
+    def _metropolis(self, propose: Callable[[], float], knots: Knots) -> float:
         """Try a change that `propose` makes in place, returning its log prior ratio."""
         system = self.system
-        if self._evidence is None:
-            self._evidence = self.factor()
-        arrays = [system.R, system.order, system.prior, system.active, *self.hypers]
-        if knots:
-            own = system.columns[knots.first :][: len(knots.positions)]
-            arrays += [own, knots.positions, system.gram, self.P]
-            arrays += [self.length_hypers, self.lengths]
-        restore = snapshot(*arrays)
+        arrays = [system.R, system.order, system.prior, system.active, system.gram, self.P]
+        own = system.columns[knots.first :][: len(knots.positions)]
+        restore = snapshot(*arrays, own, knots.positions, self.length_hypers, self.lengths)
         ratio = propose()
-        if knots:
-            self.lengths[:] = self.length_hypers[:, VALUE]
-            self.place(knots)
+        self.lengths[:] = self.length_hypers[:, VALUE]
+        self.place(knots)
         evidence = self.set_precision() + self.factor()
         ratio += evidence - self._evidence
         if self.values.accept(ratio):
@@ -135,13 +127,8 @@ class SurfaceUpdater(CollapsedSurface):
     def _move_jointly(self, reverse: bool) -> None:
         if self._joint and self._rng.random() < self._joint.share:
             self._evidence = self._joint.run(
-                self.factor() if self._evidence is None else self._evidence, self._annealing
+                self.factor() if np.isnan(self._evidence) else self._evidence, self._annealing
             )
-
-    def _move_shrinkages(self, reverse: bool) -> None:
-        for part in self._rng.permutation(len(self._parts)):
-            hyper = self._parts[part][self._rng.integers(len(self._parts[part]))]
-            self._metropolis(partial(multiply, hyper, 1.5 * self._rng.standard_normal()))
 
     def _move_lengths(self, reverse: bool) -> None:
         """A random walk, where a moving P leaves no cheap gradient."""
@@ -157,8 +144,8 @@ class SurfaceUpdater(CollapsedSurface):
     def _move_knots(self, reverse: bool) -> None:
         self.log_odds[:] = logit(self.inclusion if self.selects else self.included)
         if self._singles:
-            self._evidence = None
             self._singles.run()
+            self._evidence = np.nan
         for turn in self._rng.permutation(len(self._nudges)):
             knots, k = self._nudges[turn]
             self._metropolis(partial(self._nudge, knots, k), knots)
