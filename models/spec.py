@@ -22,7 +22,7 @@ from bnpreg.models.formula.parts import Parts, group_name, row_values
 from bnpreg.models.formula.predictor import BuiltTerm
 from bnpreg.models.formula.registry import BARE, TERMS
 from bnpreg.models.formula.term import ModelTerm
-from bnpreg.models.limits import check_memory
+from bnpreg.models.limits import check_coefficients, check_memory
 
 __all__ = ["Regression", "Spec", "group_name", "row_values"]
 
@@ -85,6 +85,9 @@ class Spec:
         """
         fresh, formula = not self.constants, self.terms
         if fresh:
+            for term in (term for term in formula["mean"] if term.joint):
+                linear = (1 + len(self.schema.positions(term.columns))) * len(self.schema.responses)
+                check_coefficients(linear, repr(term), "Use fewer covariates, levels or responses.")
             cells = len(table) * len(self.schema.centre)
             check_memory(DESIGN_COPIES * cells, "The design", "Use fewer rows or covariates.")
         with (

@@ -27,6 +27,7 @@ from pytensor.graph import FunctionGraph, clone_replace, node_rewriter, vectoriz
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.random.basic import ScipyRandomVariable
 from pytensor.tensor.random.op import RandomVariable
 from scipy import stats
 
@@ -64,6 +65,8 @@ def batched(inputs, outputs, seed):
     for node in graph.toposort():
         if isinstance(node.op, RandomVariable):
             _, size, first, *rest = node.inputs
+            # SciPy cannot broadcast a constant that has been made read-only.
+            rest = [p + zero if isinstance(node.op, ScipyRandomVariable) else p for p in rest]
             own = pytensor.shared(rng.spawn(1)[0])
             draw = node.op.make_node(own, size, first + zero, *rest).outputs[1]
             graph.replace(node.outputs[1], draw, import_missing=True)

@@ -160,7 +160,12 @@ CASES = [
 def prepared(name):
     model = MODELS[name]()
     [step] = DefaultSteps(model.value_vars, model, sweeps=1).methods
-    return model, step, geweke.Joint(model, 0)
+    return model, step
+
+
+@cache
+def joint_of(name):
+    return geweke.Joint(prepared(name)[0], 0)
 
 
 def run(patch, case, plant=None, **options):
@@ -168,7 +173,7 @@ def run(patch, case, plant=None, **options):
 
     `plant(step, move, reverse)` runs in place of the move under test.
     """
-    (model, step, joint), names, ran = prepared(case[0]), case[1:], set()
+    (model, step), names, ran = prepared(case[0]), case[1:], set()
 
     def call(move, reverse=False):
         if move.name not in names:
@@ -179,7 +184,7 @@ def run(patch, case, plant=None, **options):
     patch.setattr(Move, "__call__", call)
     patch.setattr(group_level, "WORTH", 1)
     patch.setattr(Surrogate, "_stepwise", lambda self: 1.0)
-    result = geweke.run(model, step, joint=joint, every_element=False, **options)
+    result = geweke.run(model, step, joint=joint_of(case[0]), every_element=False, **options)
     assert ran == set(names)
     assert len(result.stuck) < len(step.vars)
     return result

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bnpreg as bnp
+from bnpreg.custom_steps.engine.predictor import Predictor
 from bnpreg.custom_steps.kernels import arithmetic
-from bnpreg.custom_steps.terms.spline import SplineUpdater
 from bnpreg.models.data.far_values import far_value
 from bnpreg.models.scaling import compress, decompress
 from bnpreg.models.terms.pilot import index_metric, pilot_direction, whitener
@@ -89,13 +89,13 @@ def test_a_matrix_that_is_not_positive_has_no_factor():
 def test_a_draw_that_cannot_be_computed_is_rejected_and_reported(fault, monkeypatch):
     (model, _), rng = index_fit(), np.random.default_rng(0)
 
-    def finish(link):
+    def finish(predictor):
         if rng.random() < 0.1:
             if not isinstance(fault, float):
                 raise fault
-            link.spline.coefficients[0] = fault
+            predictor.terms[0].spline.coefficients[0] = fault
 
-    monkeypatch.setattr(SplineUpdater, "finish", finish)
+    monkeypatch.setattr(Predictor, "finish", finish)
     idata = sample(model)
     assert all(np.isfinite(draws).all() for draws in idata["posterior"].values())
     repeated = np.diff(idata["posterior"]["y_variance"]) == 0

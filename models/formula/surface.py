@@ -11,7 +11,6 @@ from bnpreg.models.constants import evaluate, floats, recorded, resolve, shared
 from bnpreg.models.data.schema import Schema
 from bnpreg.models.distributions import InverseWishart
 from bnpreg.models.formula.term import ModelTerm, Site
-from bnpreg.models.limits import check_coefficients
 from bnpreg.models.scaling import KnotAxes, knot_axes
 from bnpreg.models.terms.knot_centres import additive_centres, kmeans
 from bnpreg.models.terms.thin_plate import design, in_sds, knot_counts, thin_plate
@@ -55,8 +54,6 @@ class Surface(ModelTerm):
     def block(self, site: Site) -> TensorVariable:
         parts, schema, keywords = site.parts, site.parts.schema, site.settings
         features, several = schema.positions(self.columns), np.ndim(site.scale) == 1
-        linear = (1 + len(features)) * np.size(site.scale)
-        check_coefficients(linear, "The linear part", "Use fewer covariates, levels or responses.")
         smooth = np.flatnonzero(np.take(schema.numeric, features))
         centre, sd = np.array([schema.centre, schema.scale])[:, features][:, smooth]
 
