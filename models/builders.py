@@ -8,7 +8,7 @@ from typing import Any
 from bnpreg.models.data.frames import Frame
 from bnpreg.models.data.table import read_table
 from bnpreg.models.families.noise import NOISE_ATOMS
-from bnpreg.models.formula.arguments import every, groupings, read_formula
+from bnpreg.models.formula.arguments import every, groupings, read_formula, with_identified_means
 from bnpreg.models.formula.registry import BARE
 from bnpreg.models.options import plain_options
 from bnpreg.models.parameters import Parameter, encode_prior
@@ -30,7 +30,7 @@ def _build(
     cutpoints: str = "learn",
     noise: str | None = None,
     heteroscedastic: bool = False,
-    effects: str = "dp_mixture",
+    effects: str | None = None,
     noise_atoms: int = NOISE_ATOMS,
     effect_atoms: int | None = None,
     priors: Mapping[str, Parameter] | None = None,
@@ -58,6 +58,11 @@ def _build(
         )
     noise = noise or ("dp" if schema.free_noise and builder == "single_index" else "normal")
     options = own | {"cutpoints": cutpoints, "noise": noise, "heteroscedastic": heteroscedastic}
+    if effects is None:
+        effects, formula = (
+            "dp_mixture",
+            {key: with_identified_means(t) for key, t in formula.items()},
+        )
     options |= {"effects": effects, "noise_atoms": noise_atoms, "effect_atoms": effect_atoms}
     if not isinstance(priors, Mapping | None):
         raise ValueError("priors must be a dict from a variable's name to a number or a .dist().")

@@ -1,5 +1,6 @@
 """Default fits of groups that are hard to sample, against a known truth."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -68,3 +69,29 @@ def test_slopes_in_two_clusters_give_new_groups_two_clusters():
     drawn = np.diff(bnp.predict(model, sample(model, 200), new, random_seed=0)["expected"]).ravel()
     assert np.mean(np.abs(np.abs(drawn) - 2) < 0.3) > 0.9
     assert np.mean(drawn > 0) == pytest.approx(0.5, abs=Z * 0.5 / 20)
+
+
+def growth():
+    rng = np.random.default_rng(0)
+    data = sites(rng, 60, 12).assign(a=rng.normal(size=720))
+    own = (rng.normal(size=(2, 60)) * [[1], [0.3]])[:, data["site"]]
+    own -= own.mean(1, keepdims=True)
+    return data.assign(y=data["a"] + (1 + own[1]) * data["c"] + own[0] + 0.5 * rng.normal(size=720))
+
+
+def test_an_index_keeps_its_weights_beside_a_random_slope():
+    model = bnp.single_index(growth(), "y", ["a", "c", bnp.Group("site", ["c"])], knots=10)
+    weights = sample(model, 200)["posterior"]["omega"]
+    assert np.all(abs(weights.mean(["chain", "draw"]) - 0.5**0.5) < 0.05)
+    assert np.all(weights.std(["chain", "draw"]) < 0.05)
+
+
+def test_plots_show_what_trades_with_a_mixtures_mean():
+    terms = [bnp.Linear("a"), bnp.Smooth("c", knots=5), bnp.Group("site", ["c"])]
+    model = bnp.regression(growth(), "y", terms, variance=[bnp.Group("site")])
+    idata = sample(model, 200)
+    x, y = bnp.plot_link(model, idata).collections[0].get_paths()[0].vertices.T
+    assert np.abs(y - x)[np.abs(x) < 2].max() < 0.4
+    peak = bnp.plot_noise_density(model, idata).collections[0].get_paths()[0].vertices
+    np.testing.assert_allclose(peak[np.abs(peak[:, 0]) < 1e-9, 1], 0.399 / 0.5, rtol=0.12)
+    plt.close("all")

@@ -17,6 +17,7 @@ from bnpreg.intervals import PROB, interval
 from bnpreg.models.constants import evaluate, is_random
 from bnpreg.models.graph import source
 from bnpreg.models.terms.spline import Spline
+from bnpreg.new_groups import population_of
 from bnpreg.plots.canvas import ACCENT, INK, Axes, band, dots, label, legend, single, whiskers
 from bnpreg.plots.reading import (
     CovariateAxis,
@@ -34,7 +35,8 @@ from bnpreg.structure import CurveBlock, curves
 from bnpreg.views import View, opened
 
 POINTS, BINS = 200, 20
-SIGN, LEVEL, GRID = pt.dscalar("link sign"), pt.dscalar("link level"), pt.dvector("link grid")
+SIGN, GRID = pt.dscalar("link sign"), pt.dvector("link grid")
+LEVEL, TILT = pt.dscalar("link level"), pt.dscalar("link tilt")
 
 
 class DrawnSpline(NamedTuple):
@@ -101,18 +103,38 @@ def _addend(spline: DrawnSpline) -> tuple[Variable, Addend, pd.DataFrame]:
     return predictor, own[0], view.table.iloc[np.flatnonzero(by)]
 
 
+def _tilt(spline: DrawnSpline, predictor: Variable, own: Addend) -> np.ndarray:
+    """The groups' mean slope in the spline's own argument, which trades with its straight line."""
+    view, posterior, u = spline.view, spline.posterior, own.value.owner.inputs[0]
+    total = np.zeros(posterior[SIGN.name].shape)
+    beside = {
+        s.value.owner
+        for s in addends(predictor)
+        if s.response == own.response and np.all(evaluate(s.by) == 1)
+    }
+    for term in view.groups:
+        if term.node in beside and len(term.columns) > 1 and not is_random(u):
+            G = population_of(view.model, posterior, term)
+            C = np.cov(evaluate(u), evaluate(term.node.inputs[2]).T)
+            same = C[0, 1:] ** 2 > (1 - 1e-9) * C[0, 0] * C.diagonal()[1:]
+            total += (np.exp(G.log_weights)[..., None] * G.atoms).sum(2) @ (
+                same * C[0, 1:] / C[0, 0]
+            )
+    return total
+
+
 def _expected(
     spline: DrawnSpline,
     predictor: Variable,
     table: pd.DataFrame,
-    level: np.ndarray,
+    line: tuple[np.ndarray, np.ndarray],
     grid: np.ndarray,
 ) -> np.ndarray:
-    """Along the grid, where the other terms add up to each draw's `level`."""
+    """Along the grid, where the other terms add up to each draw's `line`: a level and a tilt."""
     view, node = spline.view, spline.curve.node
 
     def outputs() -> list[Variable]:
-        mean = node.op(SIGN * GRID, *node.inputs[1:]) + LEVEL
+        mean = node.op(SIGN * GRID, *node.inputs[1:]) + LEVEL + TILT * GRID
         if view.rv.ndim > 1:
             return [mean]
         swaps = {source(predictor): mean, node.inputs[0]: SIGN * GRID}
@@ -121,10 +143,12 @@ def _expected(
         return [graph_replace(expected, swaps, strict=False)]
 
     key, data = ("link", view.rv.name, node), [*view.data, GRID]
-    evaluator = compiled(view.model, key, outputs, data, view.groups, drawn=[SIGN, LEVEL])
+    evaluator = compiled(view.model, key, outputs, data, view.groups, drawn=[SIGN, LEVEL, TILT])
     posterior, rows = typical(view, spline.posterior, table, len(grid))
     values = view.values(rows) | {term: np.zeros(len(grid), int) for term in view.groups}
-    posterior = posterior.assign({LEVEL.name: (("chain", "draw"), level)})
+    posterior = posterior.assign(
+        {v.name: (("chain", "draw"), x) for v, x in zip((LEVEL, TILT), line, strict=True)}
+    )
     return evaluator(posterior, values | {GRID.name: grid})[0]
 
 
@@ -158,9 +182,14 @@ def plot_link(
     u, rest = whole(
         view, spline.posterior, table, of_rows(view, ("link", own.value), lambda: outputs)
     )
-    u, level = (u * spline.posterior[SIGN.name].values[..., None]).mean((0, 1)), rest.mean(-1)
+    u, tilt = (
+        (u * spline.posterior[SIGN.name].values[..., None]).mean((0, 1)),
+        _tilt(spline, predictor, own),
+    )
+    rest = rest - tilt[..., None] * u
+    level = rest.mean(-1)
     grid = np.linspace(u.min(), u.max(), POINTS)
-    summary = interval(_expected(spline, predictor, table, level, grid), prob)
+    summary = interval(_expected(spline, predictor, table, (level, tilt), grid), prob)
 
     ax, x, others = single(ax), spline.along(u), rest.mean((0, 1)) - level.mean()
     band(ax, spline.along(grid), summary, prob)

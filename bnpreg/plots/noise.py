@@ -49,7 +49,9 @@ def _noise(view: View, posterior: xr.Dataset, table: pd.DataFrame, response: int
     *parts, sticks = compiled(view.model, ("atoms", view.rv), lambda: [*atoms, z.sticks])(posterior)
     locations, sds = (part[:, :, response] for part in parts)
     stretch = stretch if z.log_variance.ndim else stretch[..., :1]
-    return DrawnNoise(means[..., response], stretch, locations, sds, sticks)
+    # A constant in the log variance trades with the noise's scale, so it is moved there.
+    level = np.exp(np.log(stretch).mean(-1, keepdims=True))
+    return DrawnNoise(means[..., response], stretch / level, locations * level, sds * level, sticks)
 
 
 def plot_error_variances(
@@ -93,7 +95,7 @@ def plot_noise_density(
 ) -> Axes:
     """The errors' density, with the residuals of a continuous, uncensored outcome.
 
-    Errors are taken about their mean and divided by the variance function's factor, if any. DP
+    Errors are taken about their mean and brought to the rows' average log variance. DP
     noise is set beside the normal density with the same quartiles.
     """
     view, posterior = opened(model, idata, draws, var_name)

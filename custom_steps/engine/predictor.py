@@ -76,7 +76,7 @@ class Predictor:
         self._moves = [move for term in self.terms for move in term.moves]
         self._prior_moves = [move for term in self.terms for move in term.prior_moves]
         self.moving = bool(self._moves)
-        self._prior_moves.append(self._values.move("translation", self._translate))
+        self._translation = self._values.move("translation", self._translate)
         self._levels = [
             [
                 t
@@ -130,6 +130,7 @@ class Predictor:
                 terms[0].shift(response, np.array([-amount]))
 
     def finish(self) -> None:
+        self._translation()
         for term in self.terms:
             for move in term.closing_moves:
                 move()

@@ -75,8 +75,8 @@ class GroupEffects(TermUpdater):
         self._prior = np.zeros((size, size)), np.zeros(size)
         self._shift_prior = bind(population.shift_prior, groups, *self._prior)
         self._shift = bind(population.shift_groups, groups, then=(np.zeros(1),))
-        # A mixture needs many rounds, and among few groups they cost less than the rest of a sweep.
-        affordable = (4_000 + len(self.codes)) / (32 * size * (count + 25))
+        # A mixture needs many rounds, and among few groups a draw can take them all at once.
+        affordable = (6_000 + len(self.codes)) / (32 * size * (count + 25))
         self._rounds = int(np.clip(round(affordable * self.mixed), 1, MOST_ROUNDS))
         if self.mixed:
             values.scratch.append(groups.labels)
@@ -126,14 +126,14 @@ class GroupEffects(TermUpdater):
         )
 
         def run(reverse: bool) -> None:
-            if self.work.root.thorough or not self.mixed:
+            if self.work.root.last or self._rounds == 1:
                 update(state.gain() if values.tuning else 0.0, reverse)
 
         return values.move(name, run, state, exact=True)
 
     def cost(self) -> float:
         size, count = self.groups.effects.shape
-        each = 20 * size**2.5 + 120 * self.mixed * size
+        each = (20 * size**2.5 + 120 * self.mixed * size) * (self._rounds == 1)
         return self.owned * (3 * size + each * (count + 30) / len(self.codes))
 
     def enter(self) -> None:
@@ -147,11 +147,12 @@ class GroupEffects(TermUpdater):
         self.value = np.add.reduce(self.groups.effects.take(self.codes, 1) * self.design)
 
     def watch(self, rows: slice) -> list[np.ndarray]:
-        """The effects, and the covariance of their distribution."""
+        """The effects and, where it can be slower, their distribution's covariance."""
         groups, shares = self.groups, self.groups.counts / len(self.groups.labels)
         gaps = (groups.locations - shares @ groups.locations).T
         covariance = (gaps * shares) @ gaps.T + groups.within[VALUE] * groups.root @ groups.root.T
-        return [spread_over(groups.effects), covariance.ravel()]
+        slow = self.work.root.approximate or len(covariance) > 1
+        return [spread_over(groups.effects), *[covariance.ravel()] * slow]
 
     def intercepts(self) -> tuple[np.ndarray, float]:
         """Each intercept less its prior mean given the group's slopes, and its prior precision."""

@@ -97,6 +97,22 @@ def _with_mean_slopes(terms: list[ModelTerm]) -> list[ModelTerm]:
     return [*terms, *map(Linear, lone)]
 
 
+def with_identified_means(terms: list[ModelTerm]) -> list[ModelTerm]:
+    """Normal effects wherever a mixture's mean slope would trade with an index's weight."""
+    spanned = {name for term in terms if term.spans_slopes and not term.by for name in term.columns}
+    weighted = {
+        name for term in terms if term.curve and not term.spans_slopes for name in term.columns
+    }
+    return [
+        term.changed(options={"effects": "normal"} | term.options)
+        if term.grouping
+        and weighted.intersection(term.columns) - spanned
+        and not term.options.keys() & {"atoms", "concentration"}
+        else term
+        for term in terms
+    ]
+
+
 def _refuse_duplicates(terms: Sequence[ModelTerm]) -> None:
     seen: dict[tuple, ModelTerm] = {}
     for term in terms:
