@@ -24,10 +24,10 @@ TERMS = {
         bnp.Group("schoolid", slopes=["year"]),
     ],
 }
-LMER = """
-fit <- lme4::lmer(as.formula(commandArgs(TRUE)[1]), read.csv(file("stdin")))
-write.csv(coef(summary(fit))[, 1:2])
-"""
+LMER = (
+    "fit <- lme4::lmer(as.formula(commandArgs(TRUE)[1]), read.csv(file('stdin')));"
+    "write.csv(coef(summary(fit))[, 1:2])"
+)
 
 
 def _model(name: str, effects: str) -> Any:

@@ -48,6 +48,10 @@ class FamilyUpdater:
         """Of its own part in a sweep, in rough nanoseconds a row."""
         return 5.0
 
+    def entry_cost(self) -> float:
+        """The same, of what it does once a draw."""
+        return 15.0
+
     def refresh(self, mean: np.ndarray) -> None:
         """Rebuild its scratch around this mean. The residual is y less the mean."""
 

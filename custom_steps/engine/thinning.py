@@ -14,7 +14,7 @@ WATCHED_ROWS = 60
 FEW = 20  # quantities, among which the slowest is no accident
 SMALL = 2_500  # rows, up to which weak data mix slowly and sweeps are cheap
 TARGET = 1.8  # the autocorrelation time, in draws, to settle for
-OVERHEAD, ROW_OVERHEAD = 1.15e5, 60  # rough nanoseconds that a draw costs beside its sweeps
+OVERHEAD = 1.15e5  # rough nanoseconds that a draw costs beside its sweeps
 PATIENCE = 3e7  # rough nanoseconds a draw, past which fewer sweeps than wanted will do ...
 ENOUGH = 0.6  # ... down to this share of them
 BUDGET = 3e8  # which further sweeps in a draw must not exceed
@@ -38,7 +38,7 @@ class Thinning:
 
     def _bounded(self, sweeps: float) -> int:
         cost = self._family.cost() + 25_000
-        least = 1.6 * (OVERHEAD + ROW_OVERHEAD * len(self._work.weight)) / cost
+        least = 1.6 * (OVERHEAD + self._family.entry_cost() * len(self._work.weight)) / cost
         each = cost / len(self._work.noise) ** 1.25  # Many responses earn a longer wait.
         affordable = max(PATIENCE / each, min(ENOUGH * sweeps, BUDGET / each))
         return max(1, round(min(max(sweeps, least, self._fewest), affordable)))

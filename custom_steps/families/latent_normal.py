@@ -47,7 +47,7 @@ class LatentNormal(FamilyUpdater):
     def _add_log_variance(self, total: Any) -> None:
         self._limit, self.log_variance, self._log_variance = np.inf, None, np.zeros(len(self.y))
         if not is_random(total):
-            self._log_variance[:] = self.values.constant(total)
+            self._stretch = np.exp(-0.5 * self.values.constant(total))
             return
         if made_by(total, Bounded) and self.values.graph.only(total, self.rv):
             self._limit, total = float(total.owner.op.limit), total.owner.inputs[0]
@@ -66,14 +66,17 @@ class LatentNormal(FamilyUpdater):
             return own + 20 + self.log_variance.work.surrogate.cost()
         return own
 
+    def entry_cost(self) -> float:
+        return 15 + 45 * bool(self.dp)
+
     def root(self) -> float:
         """One over the noise's overall sd. With several responses `work.noise` holds the scale."""
         return 1.0 if self._several else self.covariance.matrix[0, 0] ** -0.5
 
     def _set_roots(self) -> None:
-        self.rows.root[:] = self.root() * np.exp(
-            -0.5 * self._log_variance.clip(-self._limit, self._limit)
-        )
+        if self.log_variance:
+            self._stretch = np.exp(-0.5 * self._log_variance.clip(-self._limit, self._limit))
+        np.multiply(self._stretch, self.root(), out=self.rows.root)
 
     def _release(self) -> None:
         self.rows.residual[:] += self.rows.location / self.rows.root

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import add, assign, backward, cholesky, dot, log
+from bnpreg.custom_steps.kernels.arithmetic import add, backward, cholesky, dot, log
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.random import normal
 
@@ -96,13 +96,13 @@ def weight_ratio(weight: Array, old: Array) -> float:
 def gather(level: Level, residual: Array, weight: Array, scratch: Array, first: int) -> None:
     """The weighted products with the columns from `first` on."""
     columns, gram = level.columns, level.gram
-    for a in range(len(gram)):
-        assign(scratch, weight)
-        _times(scratch, columns[a])
-        for b in range(max(a, first), len(columns) + 1):
+    for b in range(first, len(columns) + 1):
+        other = columns[b] if b < len(columns) else residual
+        for i in range(len(scratch)):
+            scratch[i] = weight[i] * other[i]
+        for a in range(min(b + 1, len(gram))):
             fill(gram[a, b], 0.0)
-            other = columns[b] if b < len(columns) else residual
-            accumulate(level.runs, 1.0, scratch, other, gram[a, b])
+            accumulate(level.runs, 1.0, scratch, columns[a], gram[a, b])
 
 
 @leaf
@@ -178,10 +178,10 @@ def condition(level: Level, offset: int, holders: Runs, change: Array) -> None:
 
 
 @leaf
-def scatter(level: Level, factor: float, out: Array) -> None:
-    """Add factor times each row's part of the `change`."""
-    for a in range(len(level.change)):
-        distribute(level.runs, factor, level.change[a], level.columns[a], out)
+def scatter(runs: Runs, columns: Array, effects: Array, factor: float, out: Array) -> None:
+    """Add factor times each row's part of its group's effects."""
+    for a in range(len(effects)):
+        distribute(runs, factor, effects[a], columns[a], out)
 
 
 @kernel
@@ -200,4 +200,4 @@ def draw_dense(state: Array, level: Level, curvature: Array, slope: Array, resid
     finite = math.isfinite(dot(A[size], A[size]))
     for a in range(size):
         level.change[a, 0] = A[size, a] if finite else 0.0
-    scatter(level, -1.0, residual)
+    scatter(level.runs, level.columns, level.change, -1.0, residual)

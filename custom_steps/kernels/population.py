@@ -238,7 +238,7 @@ def propose(state: Array, groups: Groups, level: Level, centred: bool) -> None:
 def apply_change(groups: Groups, level: Level, residual: Array) -> None:
     for a in range(len(level.change)):
         add(groups.effects[a], 1.0, level.change[a])
-    scatter(level, -1.0, residual)
+    scatter(level.runs, level.columns, level.change, -1.0, residual)
     pack(groups)
 
 
@@ -289,7 +289,7 @@ def shift_groups(groups: Groups, amounts: Array) -> None:
 def changed_logs(rows: Any, fit: Fit, level: Level, ones: Array) -> Array:
     """Each group's exact log likelihood, if its effects changed by the level's `change`."""
     assign(fit.trial, fit.mean)
-    scatter(level, 1.0, fit.trial)
+    scatter(level.runs, level.columns, level.change, 1.0, fit.trial)
     measure(rows, fit.trial, fit.trial_error, fit.slopes)
     out = np.zeros(level.change.shape[1])
     accumulate(level.runs, 1.0, fit.trial_error, ones, out)

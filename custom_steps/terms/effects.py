@@ -1,5 +1,6 @@
 """The updater of groups' intercepts and slopes that are normal, or normal around a DP's atoms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from bnpreg.custom_steps.engine.values import SHARE_PRIORS, Values, fixed
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import population
 from bnpreg.custom_steps.kernels.jit import bind
+from bnpreg.custom_steps.kernels.multilevel import runs_of, scatter
 from bnpreg.custom_steps.kernels.population_mixture import (
     draw_labels,
     planes_given_effects,
@@ -72,17 +74,25 @@ class GroupEffects(TermUpdater):
         self.design *= work.multiplier
         self.mixed, self.has_level = len(atoms) > 1, self.owned and not self.multiplied
         self._unpack, self._pack = bind(population.unpack, groups), bind(population.pack, groups)
+        self.value = np.zeros(len(self.codes))
+        self._add_value = bind(
+            scatter, runs_of(self.codes), self.design, groups.effects, 1.0, self.value
+        )
         self._prior = np.zeros((size, size)), np.zeros(size)
         self._shift_prior = bind(population.shift_prior, groups, *self._prior)
         self._shift = bind(population.shift_groups, groups, then=(np.zeros(1),))
-        # A mixture needs many rounds, and among few groups a draw can take them all at once.
-        affordable = (6_000 + len(self.codes)) / (32 * size * (count + 25))
-        self._rounds = int(np.clip(round(affordable * self.mixed), 1, MOST_ROUNDS))
         if self.mixed:
             values.scratch.append(groups.labels)
             planes = np.zeros((size, size + 1, count))
             self._given_effects = bind(planes_given_effects, groups, planes)
             self._draw_labels = bind(draw_labels, values.state, groups, self.mixture, planes, 0)
+
+    def connect(self, terms: Sequence[TermUpdater]) -> None:
+        """A mixture needs many rounds. Beside slower curves, a draw can take them all at once."""
+        (size, count), slowest = self.groups.effects.shape, not any(term.moves for term in terms)
+        affordable = (6_000 + len(self.codes)) / ((20 if slowest else 32) * size * (count + 25))
+        self._rounds = int(np.clip(round(affordable * self.mixed), 1, MOST_ROUNDS))
+        self._every_sweep = slowest or self._rounds == 1
 
     def _normal(self, sd: np.ndarray) -> tuple:
         size = len(sd)
@@ -126,14 +136,14 @@ class GroupEffects(TermUpdater):
         )
 
         def run(reverse: bool) -> None:
-            if self.work.root.last or self._rounds == 1:
+            if self.work.root.last or self._every_sweep:
                 update(state.gain() if values.tuning else 0.0, reverse)
 
         return values.move(name, run, state, exact=True)
 
     def cost(self) -> float:
         size, count = self.groups.effects.shape
-        each = (20 * size**2.5 + 120 * self.mixed * size) * (self._rounds == 1)
+        each = (20 * size**2.5 + 120 * self.mixed * size) * self._every_sweep
         return self.owned * (3 * size + each * (count + 30) / len(self.codes))
 
     def enter(self) -> None:
@@ -144,7 +154,8 @@ class GroupEffects(TermUpdater):
 
     def evaluate(self) -> None:
         self._unpack()
-        self.value = np.add.reduce(self.groups.effects.take(self.codes, 1) * self.design)
+        self.value.fill(0)
+        self._add_value()
 
     def watch(self, rows: slice) -> list[np.ndarray]:
         """The effects and, where it can be slower, their distribution's covariance."""
