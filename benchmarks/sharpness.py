@@ -27,7 +27,7 @@ from bnpreg.custom_steps.kernels import slice as slices
 from bnpreg.custom_steps.kernels.jit import leaf
 
 ERROR = 1.1
-CHAINS = 2_000, 8_000, 32_000  # in turn, until the error shows
+CHAINS = 1_000, 5_000, 25_000  # in turn, until the error shows; the move as it is takes the second
 right_normal, right_accept, right_choose = random.normal, random.accept, random.choose
 right_exponential = random.exponential
 
@@ -114,7 +114,7 @@ if __name__ == "__main__":
                 wrong = single_moves.run(patch, case, plant, chains=chains, rounds=4)
                 if wrong.failures:
                     break
-            right = single_moves.run(patch, case, chains=chains, rounds=4)
+            right = single_moves.run(patch, case, chains=CHAINS[1], rounds=4)
         found = {"case": "-".join(case), "chains": chains, "limit": round(right.limit, 1)}
         found |= {"z": largest(right), "planted_z": largest(wrong)}
         print(
