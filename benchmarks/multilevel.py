@@ -24,10 +24,7 @@ TERMS = {
         bnp.Group("schoolid", slopes=["year"]),
     ],
 }
-LMER = (
-    "fit <- lme4::lmer(as.formula(commandArgs(TRUE)[1]), read.csv(file('stdin')));"
-    "write.csv(coef(summary(fit))[, 1:2])"
-)
+LMER = "fit <- lme4::lmer({}, read.csv(file('stdin')));write.csv(coef(summary(fit))[, 1:2])"
 
 
 def _model(name: str, effects: str) -> Any:
@@ -40,7 +37,7 @@ def lme4(name: str, effects: str = "normal") -> dict:
     """The coefficients' largest distance from lme4's in its standard errors, and their sds."""
     model, study = _model(name, effects), STUDIES[name]
     report = bnp.summary(model, measure.sample(model)[0])
-    command = ["Rscript", "-e", LMER, study.formula]
+    command = ["Rscript", "-e", LMER.format(study.formula)]
     done = subprocess.run(
         command, input=study.table().to_csv(), capture_output=True, text=True, check=True
     )

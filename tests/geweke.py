@@ -236,7 +236,8 @@ def run(
     return Result(z, limit, [name for name, elements in moved.items() if not enough(elements)])
 
 
-def check(model, step, **options):
-    result = run(model, step, **options)
+def check(model, step, chains=1000, **options):
+    """A quick case. benchmarks/sharpness.py runs each move at length."""
+    result = run(model, step, chains=max(chains // 3, 120), **options)
     assert not result.failures, f"z beyond {result.limit:.1f}: {result.failures}"
     assert not result.stuck, f"claimed but never moved: {result.stuck}"

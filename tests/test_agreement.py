@@ -68,6 +68,7 @@ def test_the_papers_steps_and_the_fast_ones_agree_on_an_index(interpreted):
     assert idata["sample_stats"]["sphere_accept"].mean() == pytest.approx(0.234, abs=0.06)
 
 
+@pytest.mark.long
 def test_newton_t_and_the_fast_steps_agree_on_a_surface(interpreted):
     model = surface(data=DATA, y=TWO, scales="sd")
     names = ["y_variance", "mean_surface_shrinkage", "mean_surface_knots", "mean_additive_knots"]
@@ -76,6 +77,7 @@ def test_newton_t_and_the_fast_steps_agree_on_a_surface(interpreted):
     assert_agree(quantities(model, fast, names), quantities(model, paper, names))
 
 
+@pytest.mark.long
 def test_both_agree_with_nuts_on_a_continuous_model_written_without_our_blocks():
     knots, centred = np.array([-0.7, 0.2, 1.0]), X - X.mean(0)
     covariance = np.cov(X.T, bias=True)

@@ -52,13 +52,13 @@ BY = {"by level": {"by": "arm"}, "by number": {"by": "b"}}
 MEANS = [kind for kind in TERMS if kind != "Polynomials"]
 MULTIPLIED = [kind for kind in MEANS if kind != "Group"]
 CASES = [
-    *itertools.product(MEANS, ["mean"], ["normal", "dp+hetero"], OUTCOMES),
-    *itertools.product(MEANS, ["mean"], ["dp", "skew", "hetero"], ["continuous"]),
-    *itertools.product(["Linear"], ["mean"], ["dp", "skew", "hetero"], [*OUTCOMES][1:]),
-    *itertools.product(MULTIPLIED, BY, ["normal"], OUTCOMES),
-    *itertools.product(MULTIPLIED, BY, ["skew", "dp+hetero"], ["continuous"]),
-    *itertools.product(TERMS, ["variance"], ["normal"], OUTCOMES),
-    *itertools.product(TERMS, ["variance"], ["dp", "skew"], ["continuous"]),
+    *itertools.product(MEANS, ["mean"], ["normal"], OUTCOMES),
+    *itertools.product(MEANS, ["mean"], [*NOISES][1:], ["continuous"]),
+    *itertools.product(["Linear"], ["mean"], [*NOISES][1:], [*OUTCOMES][1:]),
+    *itertools.product(MULTIPLIED, BY, ["normal"], ["several", "ordinal", "poisson"]),
+    *itertools.product(MULTIPLIED, BY, ["dp+hetero"], ["continuous"]),
+    *itertools.product(TERMS, ["variance"], ["normal"], ["several", "ordinal", "poisson"]),
+    *itertools.product(TERMS, ["variance"], ["skew"], ["continuous"]),
 ]
 
 

@@ -76,6 +76,7 @@ def test_wrong_folds_are_refused(keywords, message):
 
 
 @pytest.mark.filterwarnings("ignore:.*Pareto", "ignore:Comparing LOO")
+@pytest.mark.long
 def test_k_fold_and_loo_agree_within_their_error():
     model, idata = index_fit()
     k_fold = bnp.cross_validate(model, **QUICK | {"folds": 6, "draws": 300, "tune": 100})
@@ -163,6 +164,7 @@ def test_a_class_missing_from_the_training_rows_is_unlikely_but_possible():
     assert scores[model.table["y"] == "high"].item() < np.median(scores)
 
 
+@pytest.mark.long
 def test_several_responses_have_a_mean_each():
     model = surface_fit()[0]
     result = bnp.cross_validate(model, **QUICK | {"shuffle": True})

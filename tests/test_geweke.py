@@ -102,7 +102,18 @@ def kinds(step):
     return {type(part).__name__ for part in flatten_steps(step)}
 
 
-@pytest.mark.parametrize("name", FAST)
+def long_but(cases, *quick):
+    return [pytest.param(name, marks=[pytest.mark.long] * (name not in quick)) for name in cases]
+
+
+QUICK = (
+    *("index", "index-long-tail", "index-dp-groups", "index-quadratic-skew-hetero"),
+    *("index-censored", "index-poisson", "index-mixture-groups", "index-mixture-binary"),
+    *("surface", "surface-two-dp-groups", "surface-two-gram", "surface-poisson"),
+)
+
+
+@pytest.mark.parametrize("name", long_but(FAST, *QUICK))
 def test_fast_steps(name):
     model = FAST[name]()
     step = default_steps(model)
@@ -112,6 +123,7 @@ def test_fast_steps(name):
 
 
 @pytest.mark.parametrize("outcome", ["continuous", "ordinal"])
+@pytest.mark.long
 def test_moves_on_the_summary_in_later_sweeps(outcome, monkeypatch):
     """Only a draw of many sweeps repeats them, so they are forced here."""
     monkeypatch.setattr(dp_noise, "SUMMARY_PERIOD", 1)
@@ -120,6 +132,7 @@ def test_moves_on_the_summary_in_later_sweeps(outcome, monkeypatch):
 
 
 @pytest.mark.parametrize("collapsed", [False, True])
+@pytest.mark.long
 def test_repeated_rounds_of_the_dp_effects(collapsed, monkeypatch):
     """Only tables of thousands of rows take several rounds in a sweep, so they are forced here."""
     monkeypatch.setattr(dp_effects, "ROUND_ROWS", (8, 0))
@@ -320,7 +333,7 @@ def always(monkeypatch, stepwise):
 
 
 @pytest.mark.parametrize("stepwise", [False, True])
-@pytest.mark.parametrize("name", STEPWISE)
+@pytest.mark.parametrize("name", long_but(STEPWISE, "poisson"))
 def test_each_kind_of_sweep_against_a_surrogate(name, stepwise, monkeypatch):
     always(monkeypatch, stepwise)
     model = index(**STEPWISE[name])

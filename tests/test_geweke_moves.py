@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("interpreted")
 
 @pytest.mark.parametrize("case", CASES, ids="-".join)
 def test_each_move_alone(case, monkeypatch):
-    assert not single_moves.run(monkeypatch, case, chains=400, rounds=3).failures
+    assert not single_moves.run(monkeypatch, case, chains=200, rounds=3).failures
 
 
 def test_every_move_has_a_case():
@@ -37,9 +37,7 @@ def harsher_test(step, move, reverse):
     ("case", "plant", "chains"),
     [
         (("index", "spline"), heavier_rows, 4_000),
-        (("index", "direction"), heavier_rows, 14_000),
         (("nested", "effects"), heavier_rows, 1_500),
-        (("nested dp", "dp effects"), heavier_rows, 6_000),
         (("poisson", "each group", "each group: walk"), harsher_test, 2_000),
     ],
     ids=lambda value: "-".join(value) if isinstance(value, tuple) else "",

@@ -81,6 +81,7 @@ def test_awkward_covariates(kind):
     assert error(model, idata, truth) < 0.04
 
 
+@pytest.mark.long
 def test_starts_do_not_trap_chains_among_a_few_distinct_rows():
     """A link can pass through eight index values in any order, so each order is a mode."""
     rng, weights = np.random.default_rng(1), np.array([1.0, -0.5, 0.8])
@@ -185,6 +186,7 @@ def hand_written(factor, offset):
 
 
 @pytest.mark.parametrize("factor, offset", [(1e4, 500), (1e-4, -50)])
+@pytest.mark.long
 def test_a_hand_written_model_gives_the_same_fit_in_any_units(factor, offset):
     posterior = sample(hand_written(factor, offset), 600, tune=100, chains=1)["posterior"]
     effect, omega = posterior["effect"] / factor, posterior["omega"].values

@@ -137,6 +137,7 @@ def test_rows_with_tied_outcomes_are_told_apart_by_the_rest_of_the_table():
             refuse(table[columns][10:], table[columns].drop(table.index[50:60]))
 
 
+@pytest.mark.long
 def test_grouped_folds_count_groups():
     model = index_fit()[0]
     by_name = bnp.cross_validate(model, folds=2, by="school", **QUICK)
