@@ -24,7 +24,7 @@ TERMS = {
         bnp.Group("schoolid", slopes=["year"]),
     ],
 }
-LMER = "fit <- lme4::lmer({}, read.csv(file('stdin')));write.csv(coef(summary(fit))[, 1:2])"
+LMER = "d <- read.csv(file('stdin')); write.csv(coef(summary(lme4::lmer({}, d)))[, 1:2])"
 
 
 def _model(name: str, effects: str) -> Any:
