@@ -59,7 +59,7 @@ def expected(table, both=None):
     return bnp.predict(*both or one_draw(), table)["expected"].values[0, 0]
 
 
-@pytest.mark.parametrize("kind", ["one", "two"])
+@pytest.mark.parametrize("kind", ["one", pytest.param("two", marks=pytest.mark.long)])
 def test_every_function_takes_it_and_a_file_gives_it_back(kind, tmp_path):
     model, idata = fit(kind)
     for name in sorted(set(plots.__all__) - {"plot_lpds", "plot_adaptation"}):
