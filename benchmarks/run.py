@@ -56,6 +56,12 @@ BENCHMARKS = [
         f"accuracy.score:{case}"
         for case in ("bdf", "pisa", *GLMMS, "grouseticks_count", "concrete", *LEVERAGES)
     ),
+    *(
+        f"selection.score:{name}:{model}:{fold}"
+        for name in ("schools", "pupils", "linear", "curved", "square")
+        for model in ("select", "index", "regression")
+        for fold in (0, 1)
+    ),
     *(f"accuracy.mgcv:{name}" for name in ("bdf", "pisa", "concrete")),
     *(f"accuracy.bambi:{case}" for case in GLMMS),
     *(f"defaults.surface:{name}" for name in ("leverage", "concrete", "units", "wide", "long")),

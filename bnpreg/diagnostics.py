@@ -14,7 +14,7 @@ from arviz_stats.base import array_stats
 from bnpreg.advice import advice
 from bnpreg.clusters import group_labels, occupied_atoms, parameters_of
 from bnpreg.coefficients import coefficients
-from bnpreg.directions import oriented
+from bnpreg.directions import oriented, unsettled
 from bnpreg.evaluation import of_rows, whole
 from bnpreg.evaluator import Evaluator
 from bnpreg.models.constants import evaluate, is_random
@@ -86,7 +86,8 @@ def _likelihoods(model: pm.Model, posterior: xr.Dataset) -> Named:
 def _variables(model: pm.Model, posterior: xr.Dataset) -> Named:
     for rv in model.free_RVs:
         if made_by(rv, VonMisesFisher) and posterior[rv.name].shape[-1] > 1:
-            yield str((weights := oriented(model, posterior, rv)[0]).name), weights
+            if (weights := unsettled(oriented(model, posterior, rv)[0])).size:
+                yield str(weights.name), weights
         elif not is_ours(rv):
             yield rv.name, posterior[rv.name]
 

@@ -1,6 +1,7 @@
-"""An index's weights, which fit alike with either sign, given one sign in every draw."""
+"""An index's weights in a trace: with one sign in every draw, and which of them are selected."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from pytensor.graph.basic import Variable
@@ -8,6 +9,29 @@ from pytensor.graph.traversal import ancestors
 
 from bnpreg.evaluator import Evaluator
 from bnpreg.models.spec import Regression
+from bnpreg.models.terms.selection import Selected
+from bnpreg.structure import nodes_of
+
+
+def inclusions(model: pm.Model, posterior: xr.Dataset) -> pd.DataFrame:
+    """Each column's probability of being in an index that selects. Among several, each is named."""
+    names = [node.inputs[1].name for node in nodes_of(model, Selected)]
+    shares = {
+        name.removesuffix("_included"): posterior[name].mean(("chain", "draw")).to_series()
+        for name in names
+        if name in posterior
+    }
+    found = {
+        f"{column} ({name})" if len(shares) > 1 else column: share
+        for name, own in shares.items()
+        for column, share in own.items()
+    }
+    return pd.Series(found, dtype=float).rename_axis("column").to_frame("inclusion")
+
+
+def unsettled(weights: xr.DataArray) -> xr.DataArray:
+    """Less those that a selection never changed: of a column that stayed out, or in alone."""
+    return weights[..., np.ptp(weights.values, (0, 1)) > 0] if (weights == 0).any() else weights
 
 
 def oriented(

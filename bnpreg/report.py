@@ -13,6 +13,7 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from bnpreg.coefficients import coefficients
+from bnpreg.directions import inclusions
 from bnpreg.evaluation import average
 from bnpreg.evaluator import draws_of
 from bnpreg.intervals import PROB, check_prob, interval
@@ -28,16 +29,19 @@ NUMBER = "{:.4g}".format
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Summary:
-    """The result of `summary`. Each table has the columns mean, sd, lower and upper."""
+    """The result of `summary`. Each table but `selection` has mean, sd, lower and upper."""
 
     heading: str
     coefficients: pd.DataFrame
     groups: pd.DataFrame
     noise: pd.DataFrame
+    selection: pd.DataFrame
 
     def _tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        for name in ("coefficients", "groups", "noise"):
+        for name in ("coefficients", "selection", "groups", "noise"):
             if len(table := getattr(self, name)):
+                if name == "selection":
+                    table = table.sort_values("inclusion", ascending=False, kind="stable")
                 cut = f" (the first {MOST_ROWS} of {len(table):,}; .{name} has all)"
                 shown = table.head(MOST_ROWS).rename_axis([None] * table.index.nlevels)
                 yield name.capitalize() + cut * (len(table) > MOST_ROWS), shown
@@ -97,13 +101,14 @@ def _table(found: Any, prob: float, *names: str) -> pd.DataFrame:
 def summary(
     model: pm.Model, idata: xr.DataTree, *, prob: float = PROB, var_name: str | None = None
 ) -> Summary:
-    """The fit on one page, with the DataFrames `coefficients`, `groups` and `noise`.
+    """The fit on one page, with the DataFrames `coefficients`, `groups`, `noise` and `selection`.
 
     Coefficients are in the data's units, on the scale of the link, and include the mean of the
     groups' distribution G. The one intercept is where the linear terms are zero and each curve is
     at its mean over its training rows. `groups` has G's sds and correlations. `noise` has the
-    residual sd, at the training rows' average log variance, or the dispersion. Intervals are
-    equal-tailed and hold `prob`. `var_name` chooses among a hand-written model's likelihoods.
+    residual sd, at the training rows' average log variance, or the dispersion. `selection` has each
+    column's probability of `inclusion` in an index with `select=True`. Intervals are equal-tailed
+    and hold `prob`. `var_name` chooses among a hand-written model's likelihoods.
 
         fit = summary(model, idata)
         fit.coefficients.loc["ses", "mean"], fit.groups.loc[("school", "sd(intercept)")]
@@ -126,4 +131,5 @@ def summary(
         _table(found, prob, "coefficient"),
         _table(_groups(view, posterior), prob, "grouping", "quantity"),
         _table(_noise(view, posterior), prob, "quantity"),
+        inclusions(model, posterior),
     )

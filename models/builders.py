@@ -111,6 +111,7 @@ def single_index(
     y: Any,
     x: Any,
     *,
+    select: bool = False,
     knots: int = 50,
     degree: int = 2,
     placement: str = "fixed",
@@ -120,9 +121,10 @@ def single_index(
 
     `posterior["omega"]` is the unit vector of weights on the standardised covariates. The link is
     a spline of `degree` 1 to 3 over `knots` candidates, whose `placement` is "fixed" or the
-    paper's moving "percentiles". `noise` defaults to "dp". The rest is as for `regression`.
+    paper's moving "percentiles". `select` gives each column a probability of being in the index.
+    `noise` defaults to "dp". The rest is as for `regression`.
     """
-    own = {"knots": knots, "degree": degree, "placement": placement}
+    own = {"knots": knots, "degree": degree, "placement": placement, "select": select}
     return _build("single_index", own, data, y, x, **options)
 
 

@@ -39,6 +39,15 @@ def curve(name, column="a"):
     return bnp.free_knot_spline(name, DATA[column].to_numpy(), **options)
 
 
+def selected(priors=None, **options):
+    """Two correlated columns, and one with two weights."""
+    data = DATA.assign(kind=np.resize(list("pqr"), len(DATA)))
+    priors = priors or QUIET | {"direction_inclusion": pm.Beta.dist(2, 1.5)}
+    direction = bnp.VonMisesFisher.dist([1.0, 2, 3, -2], 2.5)
+    priors = priors | {"direction": direction}
+    return index(["a", "kind", "b"], data, priors, select=True, **options)
+
+
 def by_hand(mean, log_variance=None, counts=False, **noise):
     with pm.Model() as model:
         observed = pm.Data("y_observed", DATA["count" if counts else "continuous"].to_numpy())
@@ -67,6 +76,11 @@ MODELS = {
         priors=QUIET,
         group="school",
         effects="dp_mixture",
+    ),
+    "selected": selected,
+    "selected and varying": lambda: selected(heteroscedastic=True),
+    "selected counts": lambda: selected(
+        {"direction_inclusion": [0.3, 0.5, 0.8]}, outcome="poisson"
     ),
     "varying": lambda: index(data=DATA, heteroscedastic=True, priors=QUIET),
     "skew": lambda: index(data=DATA, noise="dp_skew"),
@@ -106,6 +120,14 @@ CASES = [
     ("index", "direction"),
     ("index", "variance"),
     ("index", "mirror"),
+    ("selected", "selection"),
+    ("selected", "first column"),
+    ("selected", "idle weights"),
+    ("selected", "direction"),
+    ("selected", "mirror"),
+    ("selected and varying", "selection"),
+    ("selected counts", "selection"),
+    ("selected counts", "direction"),
     ("repeated", "translation"),
     ("repeated", "effects", "effects: population"),
     ("repeated", "between groups", "spline"),

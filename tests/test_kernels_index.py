@@ -177,7 +177,7 @@ def test_the_direction_conserves_energy_in_short_steps(rng, heteroscedastic):
     y, start = residual + curve.value, index.omega.copy()
     for _ in range(20):
         chance, _ = direction.update_direction(
-            state, index, curve, None, residual, weight, None,
+            state, curve, None, residual, weight, None, index,
             varying if heteroscedastic else None, 1e-4, 300,
         )  # fmt: skip
         assert chance > 1 - 1e-4

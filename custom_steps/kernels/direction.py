@@ -63,9 +63,10 @@ def _apply(matrix: Array, vector: Array) -> Array:
 
 
 @leaf
-def _normalise(vector: Array) -> float:
+def normalise(vector: Array) -> float:
+    """Scale it to length 1, unless it is zero, and return the length that it had."""
     length = math.sqrt(dot(vector, vector))
-    for j in range(len(vector)):
+    for j in range(len(vector) if length else 0):
         vector[j] /= length
     return length
 
@@ -88,7 +89,7 @@ def _project(index: Axis, spline: Curve, moving: Any, weights: Array) -> None:
 def place(index: Axis, spline: Curve, moving: Any, omega: Array, slope: Array) -> None:
     """Set the spline's argument, knots and value for this omega."""
     v = _apply(index.inverse, omega)
-    _normalise(v)
+    normalise(v)
     _project(index, spline, moving, _apply(index.A, v))
     cells, bounded = grid(spline.knots, len(slope))
     locate(spline.u, cells, bounded, spline.piece)
@@ -96,7 +97,7 @@ def place(index: Axis, spline: Curve, moving: Any, omega: Array, slope: Array) -
 
 
 @leaf
-def _log_likelihood(
+def log_likelihood(
     spline: Curve, varying: Any, target: Array, weight: Array, slope: Array
 ) -> float:
     """The log likelihood of `target`. Turns `slope` into its derivative by each row's index."""
@@ -150,7 +151,7 @@ class DirectionDensity(NamedTuple):
 
     def __call__(self, x: Array) -> float:
         place(self.axis, self.spline, self.moving, x, self.slope)
-        fit = _log_likelihood(self.spline, self.varying, self.target, self.weight, self.slope)
+        fit = log_likelihood(self.spline, self.varying, self.target, self.weight, self.slope)
         return fit + dot(self.axis.pull, x)
 
 
@@ -193,10 +194,10 @@ def _visit(path: Geodesic, moving: Any, exact: Any, turn: int, force: Array) -> 
         locate(spline.u, cells, bounded, spline.piece)
     evaluate(spline, table, slope)
     if exact is None:
-        fit = _log_likelihood(spline, varying, target, weight, slope)
+        fit = log_likelihood(spline, varying, target, weight, slope)
     else:
         fit = _exact_log_likelihood(spline, exact, target, slope)
-    length, gradient = _normalise(omega), _apply(index.X, slope)
+    length, gradient = normalise(omega), _apply(index.X, slope)
     prior = dot(index.pull, omega)
     for j in range(len(omega)):
         gradient[j] += (index.pull[j] - (prior + len(omega)) * omega[j]) / length
@@ -210,12 +211,12 @@ def _visit(path: Geodesic, moving: Any, exact: Any, turn: int, force: Array) -> 
 @kernel
 def update_direction(
     state: Array,
-    index: Axis,
     spline: Curve,
     moving: Any,
     residual: Array,
     weight: Array,
     exact: Any,
+    index: Axis,
     varying: Any,
     step: float,
     steps: int,
@@ -231,7 +232,7 @@ def update_direction(
     add(residual, 1.0, spline.value)
     saved = spline.u.copy(), spline.value.copy(), spline.knots.copy()
     piece, v, momentum = spline.piece.copy(), _apply(index.inverse, index.omega), index.omega.copy()
-    _normalise(v)
+    normalise(v)
     for j in range(len(v)):
         momentum[j] = normal(state)
     add(momentum, -dot(momentum, v), v)

@@ -9,7 +9,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.moves import StepSize
-from bnpreg.custom_steps.kernels.direction import Exact, update_direction
+from bnpreg.custom_steps.kernels.direction import Axis, Exact, update_direction
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.models.graph import parameters
 from bnpreg.models.terms.pilot import pilot_direction, pilot_sd
@@ -38,6 +38,8 @@ class Trajectory:
 class Direction:
     """Hamiltonian Monte Carlo on the sphere. `varying` is a variance function of the index."""
 
+    whole_sphere = True  # whether omega may be turned to any unit vector
+
     def __init__(self, link: Any, omega: Variable, varying: Any) -> None:
         self._values, self._link, self._index, self.varying = link.values, link, link.index, varying
         self._mu, self._kappa = (link.values.array(p) for p in parameters(omega))
@@ -47,7 +49,7 @@ class Direction:
         self._state = Trajectory(StepSize(0.5 / np.sqrt(rows + p), 0.72, 1.0), length, rows + p)
         self._kernels: dict[bool, Callable] = {}
         self.moves, self.exact_moves = (
-            [link.move("direction", partial(self._move, exact), self._state, exact=exact)] * (p > 1)
+            [link.move("direction", partial(self._turn, exact), self._state, exact=exact)] * (p > 1)
             for exact in (False, True)
         )
 
@@ -59,25 +61,32 @@ class Direction:
         np.multiply(self._mu, self._kappa / (self._mu @ self._mu) ** 0.5, out=self._index.pull)
 
     def start(self, response: np.ndarray) -> None:
-        """Start near a pilot fit, unless the user gave a direction."""
+        self._start(self._index.omega, response)
+
+    def _start(self, direction: np.ndarray, response: np.ndarray) -> bool:
+        """Start near a pilot fit, unless the user gave a direction, and say whether it did."""
         index, rng = self._index, self._values.rng
-        if index.omega @ self._mu > (1 - 1e-9) * np.linalg.norm(self._mu):
+        if free := direction @ self._mu > (1 - 1e-9) * np.linalg.norm(self._mu):
             v = pilot_direction(index.X.T, index.A, response, rng)
             # Further out, a link can bend to fit a few distinct or heavy rows, and trap the chain.
             sd = min(
                 START_SDS * pilot_sd(index.A @ v @ index.X, response), START_ANGLE / len(v) ** 0.5
             )
             omega = index.A @ (v + sd * rng.standard_normal(len(v)))
-            index.omega[:] = rng.choice([-1, 1]) * omega / np.linalg.norm(omega)
+            direction[:] = rng.choice([-1, 1]) * omega / np.linalg.norm(omega)
+        return bool(free)
 
     def _bind(self, surrogate: Any, varying: Any) -> Callable:
         link, fit = self._link, surrogate and surrogate.fit
         exact = fit and Exact(surrogate.rows, fit.latent, fit.trial, fit.trial_error, fit.slopes)
         rows = link.work.residual[0], link.work.weight, exact
-        arguments = self._values.state, self._index, link.spline, link.moving, *rows
-        return bind(update_direction, *arguments, then=(varying, 0.1, 1))
+        arguments = self._values.state, link.spline, link.moving, *rows
+        return bind(update_direction, *arguments, then=(self._index, varying, 0.1, 1))
 
-    def _move(self, exact: bool, reverse: bool) -> None:
+    def _turn(self, exact: bool, reverse: bool) -> None:
+        self._travel(self._index, exact)
+
+    def _travel(self, axis: Axis, exact: bool) -> None:
         """Under the working likelihood, or under the `exact` one behind a surrogate."""
         surrogate, state = self._link.work.surrogate if exact else None, self._state
         random, varying = self._values.rng.random, self.varying and self.varying.release()
@@ -85,7 +94,7 @@ class Direction:
             self._kernels[exact] = self._bind(surrogate, varying)
         jitter, steps = random(), state.steps * (STRETCH ** random() ** 2 if exact else 1)
         step = state.step.scale * (1.2 - 0.5 * jitter)
-        self._values.learn(state, *self._kernels[exact](varying, step, int(steps + jitter)))
+        self._values.learn(state, *self._kernels[exact](axis, varying, step, int(steps + jitter)))
         if self.varying:
             self.varying.restore()
         if surrogate:

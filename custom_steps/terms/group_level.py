@@ -134,6 +134,6 @@ def between_groups(
     """The updater for a curve with such covariates, if there is one."""
     if between.all():
         return GroupLevel(curve, groups)
-    if isinstance(curve, SplineUpdater) and curve.direction:
+    if isinstance(curve, SplineUpdater) and curve.direction and curve.direction.whole_sphere:
         return GroupLevelWeights(curve, groups, between)
     return None

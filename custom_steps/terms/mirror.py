@@ -1,5 +1,7 @@
 """The Metropolis move from (omega, g) to (-omega, g mirrored), which the likelihood cannot see."""
 
+from typing import TypeGuard
+
 import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
@@ -11,12 +13,26 @@ from bnpreg.custom_steps.kernels.random import accept, uniform
 from bnpreg.models.constants import is_random
 from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.graph import made_by, parameters, source
+from bnpreg.models.terms.selection import Selected
 from bnpreg.models.terms.spline import Percentiles, Projection, Spline
 from bnpreg.models.terms.variance_function import LogVariance
 
 
 def _outputs(values: Values, variable: Variable) -> list[Variable | None]:
     return [node and node.outputs[0] for node in values.graph.users(variable)]
+
+
+def _selects(user: Variable | None) -> TypeGuard[Variable]:
+    return user is not None and made_by(user, Selected)
+
+
+def _indexes(values: Values, omega: Variable) -> list[Variable | None]:
+    """What reads a direction, directly or after a selection, which keeps its sign."""
+    return [
+        index
+        for user in _outputs(values, omega)
+        for index in (_outputs(values, user) if _selects(user) else [user])
+    ]
 
 
 def _symmetric_knots(values: Values, term: Variable, omega: Variable) -> bool:
@@ -97,7 +113,7 @@ def mirrors(values: Values) -> list[Move]:
     """One for each direction all of whose uses are symmetric, and in the step's hands."""
     found = []
     for omega in values.model.free_RVs:
-        indexes = _outputs(values, omega)
+        indexes = _indexes(values, omega)
         if omega in values.allowed and made_by(omega, VonMisesFisher) and indexes:
             ours = [u for u in indexes if u is not None and made_by(u, Projection)]
             users = [user for u in ours for user in _outputs(values, u)]

@@ -18,6 +18,7 @@ from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.slice import VALUE
 from bnpreg.custom_steps.kernels.spline_hamiltonian import update_coefficients
 from bnpreg.custom_steps.terms.direction import STRETCH, TRAJECTORY, Direction
+from bnpreg.custom_steps.terms.selection import Selection, can_select
 from bnpreg.custom_steps.terms.variance_function import VarianceFunctionUpdater
 from bnpreg.models.constants import is_random
 from bnpreg.models.distributions import VonMisesFisher
@@ -131,9 +132,12 @@ class SplineUpdater(TermUpdater):
             ):
                 return
             indexes.append(self.training)
-        if values.can_own(omega := u.owner.inputs[1], *indexes, family=VonMisesFisher):
+        if values.can_own(omega := source(u.owner.inputs[1]), *indexes, family=VonMisesFisher):
             values.own(omega)
             self.direction = Direction(self, omega, varying)
+        elif self.moving is None and can_select(values, omega, u):
+            self.direction = Selection(self, omega, varying)
+        if self.direction:
             self.moves += self.direction.moves
             self.suits_surrogate = not varying  # which cannot follow a change of the variances
 
@@ -169,7 +173,7 @@ class SplineUpdater(TermUpdater):
         if self.prior:
             self._update(True, False)
 
-    def collapse(self, less: Callable) -> tuple[float, np.ndarray]:
+    def collapse(self, less: Callable | None = None) -> tuple[float, np.ndarray]:
         """The log evidence, up to what is free of the argument, and the coefficients' factor.
 
         `less` gives, for the included knots, what to take off their Gram matrix.
@@ -179,7 +183,7 @@ class SplineUpdater(TermUpdater):
         A = spline.precision_of(
             self.spline, self.prior, chosen, self.work.residual[0], self.work.weight
         )
-        A -= less(chosen)
+        A -= less(chosen) if less else 0
         evidence, L = spline.factor(A, np.ones(len(A) - 1, bool), first, self.prior.slab[VALUE])
         return evidence + L[-1, 1:first] @ L[-1, 1:first] / 2, L
 

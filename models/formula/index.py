@@ -15,6 +15,7 @@ from bnpreg.models.limits import check_coefficients, check_count
 from bnpreg.models.parameters import coordinate, parameter
 from bnpreg.models.scaling import NEVER, bulk
 from bnpreg.models.terms.pilot import index_metric, pilot_direction, whitener
+from bnpreg.models.terms.selection import selected
 from bnpreg.models.terms.spline import (
     Projection,
     free_knot_spline,
@@ -25,16 +26,16 @@ from bnpreg.models.terms.spline import (
 
 
 class Index(ModelTerm):
-    """`Index(*columns, by=None)`: a free-knot spline of one weighted sum of the columns.
+    """`Index(*columns, select=False, by=None)`: a free-knot spline of a weighted sum of columns.
 
-    `by` gives each level of a category its own, or multiplies it by a number. The options are
-    `knots`, `degree` and `placement`, and the priors `direction`, `inclusion`, `slab` and
-    `polynomial`.
+    `select` switches each column in or out. `by` gives each level of a category its own, or
+    multiplies it by a number. The other options are `knots`, `degree` and `placement`, and the
+    priors `direction`, `direction_inclusion`, `inclusion`, `slab` and `polynomial`.
     """
 
     prefix = "link"
-    defaults = {"knots": 50, "degree": 2, "placement": "fixed"}
-    priors = ("direction", "inclusion", "slab", "polynomial")
+    defaults = {"knots": 50, "degree": 2, "placement": "fixed", "select": False}
+    priors = ("direction", "direction_inclusion", "inclusion", "slab", "polynomial")
 
     @property
     def spans_slopes(self) -> bool:
@@ -62,6 +63,17 @@ class Index(ModelTerm):
         direction = parameter(
             name, prior, lambda: VonMisesFisher.dist(mu, 1.0), (dim,), positive=False
         )
+        if not isinstance(select := settings.pop("select"), bool):
+            raise ValueError(f"select={select!r} of {self!r} must be True or False.")
+        if select:
+            if fixed or settings["placement"] != "fixed":
+                cause = "a fixed direction" if fixed else f"placement={settings['placement']!r}"
+                raise ValueError(f"{self!r} cannot have select=True with {cause}. Drop either.")
+            widths = {column: len(parts.labels([column])) for column in self.columns}
+            [chance] = site.priors("direction_inclusion", short=True).values() or [None]
+            direction = selected(name, direction, widths, chance)
+        elif "direction_inclusion" in self.options:
+            raise ValueError(f"{self!r} has a direction_inclusion, which needs select=True.")
         # (direction, g) and (-direction, g mirrored) fit alike; omega is on the pilot's side.
         # PyTensor would take two seconds longer to compile a dot product.
         sign = pt.where((direction * shared(axis)).sum() < 0, -1.0, 1.0)
@@ -77,7 +89,7 @@ class Index(ModelTerm):
             bend = spline_bend(site.name, u)
             knots = resolve(f"{site.name}_knots", lambda: _knots(u, weights, count, reach, bend))
             settings["knots"] = knots
-        priors = site.priors(*self.priors[1:])
+        priors = site.priors(*self.priors[2:])
         return free_knot_spline(
             site.name, u, centre=site.centre, scale=site.scale, **settings, **priors
         )

@@ -28,6 +28,7 @@ from bnpreg.models.terms.pilot import index_metric
 
 INCLUSION = 0.25
 MARGIN = 0.5  # sds of the argument beyond the outer knots, from where the spline is a straight line
+EMPTY = 1e-300  # added to a squared length, so that weights that are all zero give an index of zero
 
 
 class Projection(SymbolicOp):
@@ -35,7 +36,7 @@ class Projection(SymbolicOp):
 
     def build_inner_graph(self, *inputs: Any) -> list[Variable]:
         x, omega, centre, metric = inputs
-        return [(x @ omega - centre @ omega) / pt.sqrt(omega @ metric @ omega)]
+        return [(x @ omega - centre @ omega) / pt.sqrt(omega @ metric @ omega + EMPTY)]
 
 
 class Percentiles(SymbolicOp):
