@@ -14,6 +14,7 @@ from bnpreg.custom_steps.registry import family_of
 from bnpreg.custom_steps.terms.mirror import mirrors
 
 LAST_WEIGHT = 0.01
+EXPLORING = 5, 10, 15  # tuning draws: once the noise has settled, and before thinning measures
 
 
 class Truncation:
@@ -51,7 +52,6 @@ class CollapsedGibbs(Step):
     """
 
     name = "collapsed_gibbs"
-    default_tune_steps = 100
     stats_dtypes_shapes: Stats = {"sweeps": (np.int64, [])}
 
     def __init__(
@@ -69,6 +69,7 @@ class CollapsedGibbs(Step):
         # Updates whose cost is fixed would dominate the sweeps of a small model.
         self._ration = int(np.clip(1.2e5 / self.family.cost(), 1, 6))
         self.thinning = Thinning(self.family, self._lengths[0], self._sweeps)
+        self._tuned, self.default_tune_steps = 0, self.thinning.tuning_draws()
 
     def start(self) -> None:
         self.family.start()
@@ -80,6 +81,9 @@ class CollapsedGibbs(Step):
             family.sweep(sweep == 0, sweep == sweeps - 1, (sweeps - 1 - sweep) % self._ration == 0)
         if self.tune:
             self.thinning.record()
+            self._tuned += 1
+            for term in family.terms if self._tuned in EXPLORING else ():
+                term.work.within(term.explore)
         family.finish()
         for mirror in self.mirrors:
             mirror()

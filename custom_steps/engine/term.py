@@ -70,6 +70,9 @@ class TermUpdater:
     def start(self) -> None:
         """Give a new chain a start of its own, and keep the residual in step."""
 
+    def explore(self) -> None:
+        """Early in tuning, seek a better mode by any means, and keep the residual in step."""
+
     def watch(self, rows: slice) -> list[np.ndarray]:
         """Sets of identified quantities whose autocorrelation shows how well the term mixes."""
         return []

@@ -14,6 +14,7 @@ WATCHED_ROWS = 60
 FEW = 20  # quantities, among which the slowest is no accident
 SMALL = 2_500  # rows, up to which weak data mix slowly and sweeps are cheap
 TARGET = 1.8  # the autocorrelation time, in draws, to settle for
+TUNING = 300, 100  # draws by default, if they are cheap and if not
 OVERHEAD = 1.15e5  # rough nanoseconds that a draw costs beside its sweeps
 PATIENCE = 3e7  # rough nanoseconds a draw, past which fewer sweeps than wanted will do ...
 ENOUGH = 0.6  # ... down to this share of them
@@ -43,12 +44,22 @@ class Thinning:
         affordable = max(PATIENCE / each, min(ENOUGH * sweeps, BUDGET / each))
         return max(1, round(min(max(sweeps, least, self._fewest), affordable)))
 
+    def tuning_draws(self) -> int:
+        """A slow change that is faint in each draw shows only in a long run."""
+        return TUNING[bool(self._fewest * self._family.cost() > PATIENCE)]
+
+    def _misfit(self) -> list[np.ndarray]:
+        """It sums what is faint in each row. A surrogate's would only show its own adaptation."""
+        work = self._work
+        return [] if work.approximate else [np.log([np.mean(work.residual**2), work.weight.mean()])]
+
     def record(self) -> None:
         if not self._ends:
             return
         self._draws += 1
         self._history.append(
-            self._family.watch()
+            self._misfit()
+            + self._family.watch()
             + [values for term in self._family.terms for values in term.watch(self._rows)]
         )
         if self._draws == self._ends[0]:

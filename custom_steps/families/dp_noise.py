@@ -126,4 +126,5 @@ class NoiseMixture:
 
     def watch(self) -> list[np.ndarray]:
         """Given their labels, narrow atoms at a skewed density's edge pin the mean, and it them."""
-        return [np.log([self._rows.precision.mean(), self.mixture.rate[VALUE]])] * self.skew
+        scales = np.log([self._rows.precision.mean(), self.mixture.rate[VALUE]])
+        return [np.array([np.count_nonzero(self.mixture.counts)]), *[scales] * self.skew]

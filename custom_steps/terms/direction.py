@@ -11,6 +11,7 @@ from pytensor.graph.basic import Variable
 from bnpreg.custom_steps.engine.moves import StepSize
 from bnpreg.custom_steps.kernels.direction import Axis, Exact, update_direction
 from bnpreg.custom_steps.kernels.jit import bind
+from bnpreg.custom_steps.terms.direction_search import DirectionSearch
 from bnpreg.models.graph import parameters
 from bnpreg.models.terms.pilot import pilot_direction, pilot_sd
 
@@ -75,6 +76,13 @@ class Direction:
             omega = index.A @ (v + sd * rng.standard_normal(len(v)))
             direction[:] = rng.choice([-1, 1]) * omega / np.linalg.norm(omega)
         return bool(free)
+
+    def explore(self) -> None:
+        if self.whole_sphere and self.moves and DirectionSearch(self._link).run():
+            self._state.step.count = 0  # Another mode needs another step.
+            if self.varying:
+                self.varying.release()
+                self.varying.restore()
 
     def _bind(self, surrogate: Any, varying: Any) -> Callable:
         link, fit = self._link, surrogate and surrogate.fit

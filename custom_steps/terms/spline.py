@@ -173,16 +173,22 @@ class SplineUpdater(TermUpdater):
         if self.prior:
             self._update(True, False)
 
-    def collapse(self, less: Callable | None = None) -> tuple[float, np.ndarray]:
+    def explore(self) -> None:
+        if self.direction and self.prior and not self.work.root.surrogate:
+            self.direction.explore()
+
+    def collapse(
+        self, less: Callable | None = None, weight: Any = None
+    ) -> tuple[float, np.ndarray]:
         """The log evidence, up to what is free of the argument, and the coefficients' factor.
 
-        `less` gives, for the included knots, what to take off their Gram matrix.
+        `less` gives, for the included knots, what to take off their Gram matrix. `weight` stands
+        in for the working likelihood's.
         """
         assert self.prior is not None
         chosen, first = np.flatnonzero(self.spline.included), len(self.prior.mean)
-        A = spline.precision_of(
-            self.spline, self.prior, chosen, self.work.residual[0], self.work.weight
-        )
+        weight = self.work.weight if weight is None else weight
+        A = spline.precision_of(self.spline, self.prior, chosen, self.work.residual[0], weight)
         A -= less(chosen) if less else 0
         evidence, L = spline.factor(A, np.ones(len(A) - 1, bool), first, self.prior.slab[VALUE])
         return evidence + L[-1, 1:first] @ L[-1, 1:first] / 2, L
