@@ -275,7 +275,8 @@ def test_the_force_is_the_gradient_of_what_a_trajectory_conserves(rng, d):
     knots = Knots(positions, centres, root, np.linalg.inv(root), z, np.ones(2), 2)
     hypers = np.column_stack([np.ones((3 * d + 2, 2)), rng.gamma(2, 0.1, (3 * d + 2, 5))])
     target = hamiltonian.Geometry(system, P, np.eye(d) + 0.4, knots, hypers)
-    masses = hamiltonian.Masses(np.array([0.1, 2]), *rng.normal(size=(2, 3)), np.ones(2), root)
+    by_knot, by_axis = rng.normal(size=(2, 3)), rng.gamma(2, size=(3, 2))
+    masses = hamiltonian.Masses(np.array([0.1, 2]), *by_knot, *by_axis, np.ones(1), root)
 
     def at(x):
         positions.flat, hypers[:, 0], force = x[:6], np.exp(x[6:]), np.empty(len(x))

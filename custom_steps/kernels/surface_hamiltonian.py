@@ -3,6 +3,7 @@
 A knot is as stiff as its coefficient is large, and most coefficients are small. One mass for all
 would make those knots creep at the pace of the stiffest. Masses that depend on the state would
 break reversibility, so each is an auxiliary draw around what its knot's coefficient suggests.
+An axis is as stiff as its length is short, and draws its mass in the same way.
 The draws stay fixed along a trajectory, and their density joins its target.
 """
 
@@ -27,6 +28,7 @@ from bnpreg.custom_steps.kernels.surface_gradient import (
 )
 
 SPREAD = 0.7  # of a log mass around its suggestion
+AXIS_SPREAD = 0.5  # the same for an axis, whose suggestion is more exact
 
 
 class Geometry(NamedTuple):
@@ -41,7 +43,10 @@ class Masses(NamedTuple):
     line: Array  # a knot's suggested mass is line[0] + line[1] * its size
     sizes: Array  # the squared coefficients, free of the lengths' common factor
     logs: Array  # as drawn
-    axes: Array  # the step along each axis, at unit mass; zero if the knots are fixed
+    prior: Array  # each axis's mass from the knots' prior
+    gains: Array  # and from the data, at a length that is the geometric mean of all
+    axes: Array  # the log of their sum, as drawn
+    step: Array  # at unit mass; zero if the knots are fixed
     root: Array  # the hyperparameters' steps are momentum @ root
 
 
@@ -85,6 +90,29 @@ def _weigh(
     return total, by_length
 
 
+@leaf
+def from_data(lengths: Array, gains: Array, j: int) -> float:
+    """The data's part in axis j's mass: a knot is as stiff along all axes, in units of lengths."""
+    unit = 1.0
+    for length in lengths:
+        unit *= length ** (1 / len(lengths))
+    return gains[j] * (unit / lengths[j]) ** 2
+
+
+@leaf
+def _weigh_axes(lengths: Array, masses: Masses, slopes: Array) -> float:
+    """The log density of the axes' masses. Adds its slopes by the log lengths."""
+    total = 0.0
+    for j in range(len(lengths)):
+        data = from_data(lengths, masses.gains, j)
+        gap = (masses.axes[j] - math.log(masses.prior[j] + data)) / AXIS_SPREAD
+        pull = 2 * gap / AXIS_SPREAD * data / (masses.prior[j] + data)
+        total -= gap**2 / 2
+        for i in range(len(lengths)):
+            slopes[i] += pull * (1 / len(lengths) - (i == j))
+    return total
+
+
 @kernel
 def force(state: Array, target: Geometry, masses: Masses, draw: bool, out: Array) -> float:
     """Fill in the gradient by the knots and log `hypers`; return the log prior and the masses'."""
@@ -97,6 +125,7 @@ def force(state: Array, target: Geometry, masses: Masses, draw: bool, out: Array
             add(geometry[k], -white, row)
             total -= white**2 / 2
         assign(out[k * dim : k * dim + dim], geometry[k])
+    total += _weigh_axes(knots.lengths, masses, geometry[-1])
     slopes, d = by_shrinkages(system, target.P, posterior)[0], len(system.noise)
     by_hyper = out[count * dim :]
     for j in range(len(by_hyper)):
@@ -121,7 +150,12 @@ class KnotPath(NamedTuple):
         pull, dim, size = forces[turn], len(masses.axes), len(steps)
         logp = force(state, target, masses, turn == 0, pull)
         for j in range(size):
-            steps[j] = masses.axes[j % dim] * math.exp(-masses.logs[j // dim] / 2)
+            if turn == 0:
+                prior = masses.prior[j % dim]
+                data = max(math.exp(masses.axes[j % dim]) - prior, 0.0)
+                steps[j] = masses.step[0] / math.sqrt(
+                    prior + data * math.exp(masses.logs[j // dim])
+                )
             out[j] = steps[j] * pull[j]
         for j in range(len(masses.root)):
             out[size + j] = dot(masses.root[j], pull[size:])

@@ -12,7 +12,13 @@ from bnpreg.custom_steps.engine.moves import StepSize
 from bnpreg.custom_steps.engine.values import snapshot
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
-from bnpreg.custom_steps.kernels.surface_hamiltonian import Geometry, Masses, trajectory
+from bnpreg.custom_steps.kernels.surface_hamiltonian import (
+    AXIS_SPREAD,
+    Geometry,
+    Masses,
+    from_data,
+    trajectory,
+)
 from bnpreg.custom_steps.terms.surface import CollapsedSurface
 
 FEW_DIMENSIONS = 5  # up to which a knot's neighbours decide its stiffness, not its coefficient
@@ -33,6 +39,8 @@ class Forces:
     squares: np.ndarray  # by axis of a knot
     dense: np.ndarray  # A common factor in the lengths trades against the shrinkages.
     line: np.ndarray  # which suggests a knot's own mass, from the mean `size` of the coefficients
+    gains: np.ndarray  # which suggest an axis's mass, from its length
+    usual: np.ndarray  # the mean log of that mass over the prior's
     size: float = 0.0
     seen: int = 0
 
@@ -49,14 +57,38 @@ class JointKnots:
         self.share = 1.0 if self._many or surface.length_hypers[0, FREE] else 0.35
         self._free, self._prior = np.flatnonzero(hypers[:, FREE]), (knots.whitener**2).sum(0)
         dense, line = 10 * np.eye(len(self._free)), np.array([1.0, 0])
-        self.state = Forces(StepSize(0.2, 0.7, largest=1.0), 9 * self._prior, dense, line)
+        step, gains = StepSize(0.2, 0.7, largest=1.0), 8 * self._prior * self._free_knots
+        self.state = Forces(step, 9 * self._prior, dense, line, gains, np.zeros(dim))
+        self._lengths = np.flatnonzero(self._free >= len(hypers) - dim)  # among the free
         self._damping = np.diag(np.where(self._free < len(hypers) - dim, *DAMPING))
         self._target = Geometry(surface.system, surface.P, surface.sigma, knots, hypers)
         root = np.zeros((max(len(self._free), 1), len(hypers)))
-        self._masses = Masses(line, np.zeros(count), np.zeros(count), np.zeros(dim), root)
+        self._masses = Masses(
+            line, *np.zeros((2, count)), self._prior, gains, np.zeros(dim), np.zeros(1), root
+        )
         self._forces = np.zeros((MOST_STEPS + 2, count * dim + len(hypers)))
         shared = surface.values.state, self._target, self._masses
         self._trajectory = bind(trajectory, *shared, then=(0.0, self._forces))
+
+    def _from_data(self, gains: np.ndarray) -> np.ndarray:
+        lengths = self._target.knots.lengths
+        return np.array([from_data(lengths, gains, j) for j in range(len(gains))])
+
+    def _draw_axes(self) -> np.ndarray:
+        """Draw the axes' masses, and return the hyperparameters' mass that goes with them.
+
+        A length that is shorter than tuning saw it is also stiffer, about as the log of its axis.
+        """
+        state, axes, own = self.state, self._masses.axes, np.ix_(self._lengths, self._lengths)
+        axes[:] = np.log(self._prior + self._from_data(state.gains))
+        if not (len(self._lengths) and self._free_knots):
+            return state.dense
+        axes += AXIS_SPREAD * self._values.rng.standard_normal(len(axes))
+        excess = np.maximum(axes - np.log(self._prior) - state.usual - AXIS_SPREAD, 0)
+        excess *= np.trace(state.dense[own]) / (1 + state.usual.sum())
+        mass, relative = state.dense.copy(), np.eye(len(axes)) - 1 / len(axes)
+        mass[own] += relative * excess @ relative
+        return mass
 
     def _adapt(self, forces: np.ndarray, accepted: bool) -> None:
         by_knot, by_hyper = np.split(forces, [self._target.knots.positions.size], axis=1)
@@ -65,6 +97,12 @@ class JointKnots:
         gain = max(4 / (10 + state.seen), 0.01)
         squares = (by_knot**2).reshape(-1, len(state.squares)).mean(0)
         state.squares += (np.minimum(squares, 10 * (state.squares + 1)) - state.squares) * gain
+        if self._free_knots:
+            seen = np.maximum(np.minimum(squares, 10 * (state.squares + 1)) - self._prior, 0)
+            shape = self._from_data(np.ones(len(seen)))
+            gains = seen.sum() / shape.sum() if len(self._lengths) else seen / shape
+            state.gains += (gains - state.gains) * gain
+            state.usual += (np.log1p(state.gains * shape / self._prior) - state.usual) * gain
         if accepted and self._free_knots and self._many:
             size = self._masses.sizes.mean()
             state.size += (min(size, 10 * state.size) - state.size) * gain if state.size else size
@@ -90,18 +128,19 @@ class JointKnots:
         rng, target, masses = self._values.rng, self._target, self._masses
         forces = self._forces[: int(self.steps() * rng.uniform(0.6, 1)) + 2]
         step = self.state.step.scale * rng.uniform(0.4, 1.3)
-        masses.axes[:] = self._free_knots * step / np.sqrt(self.state.squares + self._prior)
-        root = np.linalg.inv(np.linalg.cholesky(self.state.dense + annealing * self._damping))
+        masses.step[0] = self._free_knots * step
+        root = np.linalg.inv(np.linalg.cholesky(self._draw_axes() + annealing * self._damping))
         masses.root[: len(root), self._free] = HYPER_STEP * step * root
         np.concatenate(self._groups, out=target.hypers)
         system, knots = target.system, target.knots
         restore = snapshot(knots.positions, knots.lengths, system.gram, system.R, system.prior)
         chance, accepted, reached = self._trajectory(evidence, forces)
         self._values.learn(self.state.step, chance)
+        if not accepted:
+            restore()
         if self._values.tuning:
             self._adapt(forces if accepted else forces[:1], accepted)
         if not accepted:
-            restore()
             self._surface.fill(knots)
             return evidence
         d = len(self._groups[0])

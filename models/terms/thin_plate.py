@@ -69,10 +69,18 @@ class GramPrecision(SymbolicOp):
         return [prior_precision(columns.T @ columns, component, uses_gram)]
 
 
-def _lengths(name: str, scales: Any, prior: Parameter, sd: np.ndarray, dim: str) -> TensorVariable:
-    """Each covariate's length inside the distance, in its sds."""
+def _lengths(
+    name: str, scales: Any, prior: Parameter, sd: np.ndarray, dim: str, rebuilt: bool
+) -> TensorVariable:
+    """Each covariate's length inside the distance, in its sds.
+
+    Each set of covariates that could take short lengths is a mode, with knots arranged to suit it.
+    So the more covariates there are, the nearer the prior holds them to the paper's lengths of 1.
+    """
     if isinstance(scales, str) and scales == "learn":
-        return parameter(f"{name}_lengths", prior, lambda: pm.LogNormal.dist(0, 1), (dim,))
+        # A saved fit that has no record of the spread had 1.
+        spread = float(resolve(f"{name}_length_spread", lambda: 1 if rebuilt else 1 / len(sd)))
+        return parameter(f"{name}_lengths", prior, lambda: pm.LogNormal.dist(0, spread), (dim,))
     if isinstance(scales, str) and scales == "sd":
         return shared(np.ones_like(sd))
     return shared(in_sds(scales, sd))
@@ -206,7 +214,7 @@ def thin_plate(
     if unknown := set(gram_prior) - set(COMPONENTS):
         raise ValueError(f"gram_prior has {sorted(unknown)}; choose from {COMPONENTS}.")
     x = as_data(f"{name}_x", x, ndim=(2,))
-    values = training(x)
+    values, rebuilt = training(x), is_resolved(f"{name}_scaling")
     mean, sd = resolve(f"{name}_scaling", lambda: (values.mean(0), values.std(0)))
     if constant := np.flatnonzero(sd <= 1e-14 * np.abs(mean)).tolist():
         raise ValueError(f"Columns {constant} of x are constant; remove them from {name}.")
@@ -228,7 +236,7 @@ def thin_plate(
     knots = _knots(name, placed, counts, free_knots, knot_covariance)
     if isinstance(scales, str) and scales == "learn" and not counts[0]:
         scales = "sd"
-    geometry = *knots, _lengths(name, scales, lengths, sd[bends] * axes.unit, axis)
+    geometry = *knots, _lengths(name, scales, lengths, sd[bends] * axes.unit, axis, rebuilt)
     knot_names = [f"surface {k}" for k in range(counts[0])]
     knot_names += [f"additive {labels[j]} {k}" for j in bends for k in range(counts[1])]
     knot = coordinate(f"{name}_knot", knot_names)
