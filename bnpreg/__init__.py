@@ -19,15 +19,18 @@ from bnpreg.custom_steps import (
 from bnpreg.dependence import marginal_effects, partial_dependence, variable_importance
 from bnpreg.diagnostics import ConvergenceWarning, diagnose
 from bnpreg.leave_one_out import loo
+from bnpreg.misfit import MisfitWarning
 from bnpreg.models.builders import regression, single_index, surface
 from bnpreg.models.distributions import InverseWishart, VonMisesFisher
-from bnpreg.models.families.noise import dp_normal, normal
+from bnpreg.models.families.noise import dp_normal, normal, student
+from bnpreg.models.formula.gaussian_process import GaussianProcess
 from bnpreg.models.formula.group import Group
 from bnpreg.models.formula.index import Index
 from bnpreg.models.formula.linear import Linear
 from bnpreg.models.formula.smooth import Smooth
 from bnpreg.models.formula.surface import Surface
 from bnpreg.models.terms.effects import by_response, dp_effects, dp_mixture_effects, normal_effects
+from bnpreg.models.terms.gaussian_process import gaussian_process
 from bnpreg.models.terms.linear import linear
 from bnpreg.models.terms.spline import free_knot_spline, index
 from bnpreg.models.terms.thin_plate import thin_plate
@@ -62,10 +65,12 @@ __all__ = [
     "ConvergenceWarning",
     "CrossValidation",
     "DamienWalkerSlice",
+    "GaussianProcess",
     "Group",
     "Index",
     "InverseWishart",
     "Linear",
+    "MisfitWarning",
     "NewtonT",
     "Smooth",
     "Surface",
@@ -81,6 +86,7 @@ __all__ = [
     "dp_summary",
     "explain_steps",
     "free_knot_spline",
+    "gaussian_process",
     "index",
     "linear",
     "load",
@@ -113,6 +119,7 @@ __all__ = [
     "regression",
     "save",
     "single_index",
+    "student",
     "summary",
     "surface",
     "thin_plate",

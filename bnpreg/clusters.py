@@ -5,14 +5,16 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
+from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 from scipy.optimize import brentq
 from scipy.spatial.distance import cdist
 from scipy.special import digamma, gammaincinv, softmax
 
 from bnpreg.evaluation import chunks
-from bnpreg.evaluator import compiled
+from bnpreg.evaluator import compiled, draws_of
 from bnpreg.intervals import PROB, interval
 from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.families.outcomes import Latent
@@ -20,19 +22,32 @@ from bnpreg.models.graph import parameters, source
 from bnpreg.models.limits import check_count
 from bnpreg.new_groups import choose, population_of
 from bnpreg.provenance import thinned
+from bnpreg.quantities import log_density
 from bnpreg.structure import GroupBlock, Process, processes
 from bnpreg.views import View, opened
 
 
 def allocations(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> Iterator[np.ndarray]:
     """Draw each row's noise atom given its outcome: chain by draw by row, in chunks of rows."""
-    z = Latent(*map(source, parameters(view.rv)))
-    sticks, atom = posterior[z.sticks.name], posterior[z.variances.name].dims[-1]
-    rng, prior = np.random.default_rng(0), log_weights(sticks.values, np)
-    # With one atom and no sticks, the model's density is that atom's.
-    atoms = [posterior.isel({atom: [k], sticks.dims[-1]: []}) for k in range(prior.shape[-1])]
-    for parts in zip(*(chunks(view, a, table, ["log_density"]) for a in atoms), strict=True):
-        yield choose(softmax(np.stack([v for _, [v] in parts], -1) + prior[:, :, None], -1), rng)
+    z, atom = Latent(*map(source, parameters(view.rv))), pt.lscalar("atom")
+
+    def outputs() -> list[Variable]:
+        """With one atom and no sticks, the model's density is that atom's."""
+        variances, locations = (
+            v[atom][None] for v in pt.broadcast_arrays(z.variances, z.locations)
+        )
+        alone = z._replace(sticks=pt.zeros(0), variances=variances, locations=locations)
+        rv = type(view.rv.owner.op).rv_op(*alone)
+        density = log_density(view.model, rv, view.observed) + log_weights(z.sticks)[atom]
+        return [view.restricted(density)]
+
+    groups, rng = [] if view.obstacle else view.groups, np.random.default_rng(0)
+    evaluator = compiled(view.model, (view.rv, "atom"), outputs, view.data, groups, [atom])
+    count = 1 + draws_of(view.model, thinned(posterior, 1), z.sticks).shape[-1]
+    ones = xr.ones_like(posterior["chain"] * posterior["draw"], int)
+    each = (chunks(view, posterior.assign(atom=k * ones), table, evaluator) for k in range(count))
+    for parts in zip(*each, strict=True):
+        yield choose(softmax(np.stack([values for _, [values] in parts], -1), -1), rng)
 
 
 def group_labels(model: pm.Model, posterior: xr.Dataset, term: GroupBlock) -> np.ndarray:

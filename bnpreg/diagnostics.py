@@ -17,10 +17,12 @@ from bnpreg.coefficients import coefficients
 from bnpreg.directions import oriented, unsettled
 from bnpreg.evaluation import of_rows, whole
 from bnpreg.evaluator import Evaluator
+from bnpreg.misfit import check_means
 from bnpreg.models.constants import evaluate, is_random
 from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.families.links import mean_of
+from bnpreg.models.families.warps import WarpLimits
 from bnpreg.models.graph import Graph, made_by, parameters
 from bnpreg.models.parameters import is_ours
 from bnpreg.models.spec import Regression
@@ -113,8 +115,11 @@ def _noise(model: pm.Model, posterior: xr.Dataset) -> Named:
         elif z := latent_of(rv):
             if (cutpoints := traced(model, z.limits)) is not None:
                 yield cutpoints.name, posterior[cutpoints.name][..., 1:-1]  # The ends are fixed.
+            elif made_by(z.limits, WarpLimits):
+                yield from ((v.name, posterior[v.name]) for v in behind(model, z.limits))
             if not is_random(z.sticks):
-                yield from ((v.name, posterior[v.name]) for v in behind(model, z.variance))
+                own = behind(model, z.variance, z.variances)
+                yield from ((v.name, posterior[v.name]) for v in own)
             elif (scale := traced(model, z.variance)) is not None:  # which trades with the atoms
                 [values] = Evaluator(model, [noise_variance(z)])(posterior)
                 yield f"{rv.name}_variance", posterior[scale.name].copy(data=values)
@@ -145,7 +150,7 @@ def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
     variance at 100 rows, the log likelihood, the noise's own parameters, and your own variables.
     It is also what `dp_summary` shows, but for a mixture of effects: like atoms, labels and knots,
     its parameters can change without changing the fit. The warning names the likely cause and its
-    mend.
+    mend. A `MisfitWarning` says that the fitted means miss the data's.
     """
     posterior, tables = posterior_of(model, idata), []
     parts, flat, seen = (_variables, _groups, _noise, _processes, _likelihoods), [], set()
@@ -177,6 +182,8 @@ def diagnose(model: pm.Model, idata: xr.DataTree) -> pd.DataFrame:
             ConvergenceWarning,
             stacklevel=2,
         )
+    for rv in model.observed_RVs:
+        check_means(view_of(model, posterior, rv), posterior)
     return table
 
 

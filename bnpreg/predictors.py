@@ -17,11 +17,12 @@ from bnpreg.models.constants import floats, is_random
 from bnpreg.models.families.links import mean_of
 from bnpreg.models.graph import Graph, made_by, parameters, source
 from bnpreg.models.terms.effects import Columns, Effects
+from bnpreg.models.terms.gaussian_process import KernelSurface
 from bnpreg.models.terms.linear import LinearCombination
 from bnpreg.models.terms.spline import Spline
 from bnpreg.models.terms.thin_plate import ThinPlate
 
-TERMS = Effects, LinearCombination, Spline, ThinPlate
+TERMS = Effects, KernelSurface, LinearCombination, Spline, ThinPlate
 
 
 class Addend(NamedTuple):

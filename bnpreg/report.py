@@ -17,6 +17,8 @@ from bnpreg.directions import inclusions
 from bnpreg.evaluation import average
 from bnpreg.evaluator import draws_of
 from bnpreg.intervals import PROB, check_prob, interval
+from bnpreg.models.constants import is_random
+from bnpreg.models.families.student import StudentVariances
 from bnpreg.models.graph import made_by, parameters
 from bnpreg.new_groups import spreads_of
 from bnpreg.structure import latent_of, noise_variance
@@ -71,11 +73,13 @@ def _noise(view: View, posterior: xr.Dataset) -> Iterator[tuple[str, np.ndarray]
         stretch = np.exp(average(view, posterior, z.log_variance) / 2)
         if C.ndim == 2:
             yield "latent " * view.discrete + "sd", np.sqrt(C) * stretch
-            return
-        sds, named = np.sqrt(np.diagonal(C, axis1=2, axis2=3)), list(enumerate(view.responses))
-        yield from ((f"sd({name})", sds[..., j] * stretch) for j, name in named)
-        for (i, one), (j, other) in combinations(named, 2):
-            yield f"corr({one}, {other})", C[..., i, j] / (sds[..., i] * sds[..., j])
+        else:
+            sds, named = np.sqrt(np.diagonal(C, axis1=2, axis2=3)), list(enumerate(view.responses))
+            yield from ((f"sd({name})", sds[..., j] * stretch) for j, name in named)
+            for (i, one), (j, other) in combinations(named, 2):
+                yield f"corr({one}, {other})", C[..., i, j] / (sds[..., i] * sds[..., j])
+        if made_by(z.variances, StudentVariances):
+            yield "df", draws_of(view.model, posterior, z.variances.owner.inputs[0])
     roles = {
         pm.Normal: {"sd": 1},
         pm.StudentT: {"scale": 2, "df": 0},
@@ -84,6 +88,16 @@ def _noise(view: View, posterior: xr.Dataset) -> Iterator[tuple[str, np.ndarray]
     for kind, positions in roles.items():
         for name, j in positions.items() if made_by(rv, kind) and rv.ndim == 1 else ():
             yield name, np.exp(average(view, posterior, pt.log(parameters(rv)[j])))
+
+
+def _noise_line(rv: Any) -> str:
+    """A builder may have chosen the noise from the data."""
+    if not (z := latent_of(rv)) or not is_random(noise_variance(z)):
+        return ""
+    kind = "Student" if made_by(z.variances, StudentVariances) else "Normal"
+    if is_random(z.sticks):
+        kind = "Skewed DP" if is_random(z.locations) else "DP"
+    return f"{kind} noise{' whose variance varies' * is_random(z.log_variance)}.\n"
 
 
 def _table(found: Any, prob: float, *names: str) -> pd.DataFrame:
@@ -120,7 +134,7 @@ def summary(
     outcome = ", ".join(map(view.predictor_label, range(len(view.responses))))
     event = f" = {view.levels[1]}" if len(view.levels) == 2 else ""
     heading = (
-        f"Model of {outcome}{event}: {', '.join(sizes)}.\n"
+        f"Model of {outcome}{event}: {', '.join(sizes)}.\n{_noise_line(view.rv)}"
         f"Means, sds and {100 * prob:g}% intervals of "
         f"{posterior.sizes['chain'] * posterior.sizes['draw']:,} posterior draws."
     )

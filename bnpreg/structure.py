@@ -16,6 +16,7 @@ from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.families.outcomes import ContinuousRV, Latent
 from bnpreg.models.graph import made_by, parameters, source
 from bnpreg.models.terms.effects import AtomOf, Columns, Effects, population
+from bnpreg.models.terms.gaussian_process import KernelSurface, Sizes
 from bnpreg.models.terms.population import GroupVectorRV, Prior
 from bnpreg.models.terms.spline import Projection, Spline
 from bnpreg.models.terms.thin_plate import ThinPlate
@@ -134,7 +135,7 @@ def group_terms(model: pm.Model, *within: Variable) -> list[GroupBlock]:
 
 
 class CurveBlock(NamedTuple):
-    """A spline, of an index or of a covariate, or a thin-plate surface."""
+    """A spline, of an index or of a covariate, or a surface."""
 
     name: str
     node: Apply
@@ -145,10 +146,13 @@ class CurveBlock(NamedTuple):
 
 def curves(model: pm.Model, *within: Variable) -> list[CurveBlock]:
     found = []
-    for node in nodes_of(model, Spline | ThinPlate, *within):
+    for node in nodes_of(model, Spline | ThinPlate | KernelSurface, *within):
         if isinstance(node.op, ThinPlate):
             *_, included, weights = node.inputs
             parts = [included, parameters(weights)[-2]]
+        elif isinstance(node.op, KernelSurface):
+            weights = node.inputs[-1]
+            parts = [pt.ones(0), Sizes(*parameters(weights)[2].owner.inputs[4:]).amplitude]
         else:
             u, _, included, weights, _ = node.inputs
             parts = [included, parameters(weights)[1]]

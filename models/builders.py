@@ -9,6 +9,7 @@ from bnpreg.models.data.frames import Frame
 from bnpreg.models.data.table import read_table
 from bnpreg.models.families.noise import NOISE_ATOMS
 from bnpreg.models.formula.arguments import every, groupings, read_formula, with_identified_means
+from bnpreg.models.formula.defaults import AUTO, Noise, with_defaults
 from bnpreg.models.formula.registry import BARE
 from bnpreg.models.options import plain_options
 from bnpreg.models.parameters import Parameter, encode_prior
@@ -28,8 +29,9 @@ def _build(
     censored: tuple[float | None, float | None] | None = None,
     exposure: Any = None,
     cutpoints: str = "learn",
+    transform: str | None = AUTO,
     noise: str | None = None,
-    heteroscedastic: bool = False,
+    heteroscedastic: bool | None = None,
     effects: str | None = None,
     noise_atoms: int = NOISE_ATOMS,
     effect_atoms: int | None = None,
@@ -50,22 +52,24 @@ def _build(
     given = {"heteroscedastic=True": heteroscedastic, "variance=": formula["log_variance"]}
     if all(given.values()):
         raise ValueError("heteroscedastic=True is short for a default variance=. Give one of them.")
-    given["DP noise"] = noise not in (None, "normal")
+    given["Student noise" if noise == "student" else "DP noise"] = noise not in (None, "normal")
     if not schema.family.free_noise and (wrong := [name for name in given if given[name]]):
         raise ValueError(
             f"outcome={outcome!r} fixes the variance, so {wrong[0]} has no meaning. "
             "Leave noise, variance and heteroscedastic at their defaults."
         )
-    noise = noise or ("dp" if schema.free_noise and builder == "single_index" else "normal")
-    options = own | {"cutpoints": cutpoints, "noise": noise, "heteroscedastic": heteroscedastic}
+    if not isinstance(priors, Mapping | None):
+        raise ValueError("priors must be a dict from a variable's name to a number or a .dist().")
+    plain_options({"noise": noise or "normal", "heteroscedastic": heteroscedastic or False})
+    asked = Noise(transform, noise, heteroscedastic)
+    taken, formula = with_defaults(asked, builder, formula, schema, table, priors or {})
+    options = own | {"cutpoints": cutpoints} | taken._asdict()
     if effects is None:
         effects, formula = (
             "dp_mixture",
             {key: with_identified_means(t) for key, t in formula.items()},
         )
     options |= {"effects": effects, "noise_atoms": noise_atoms, "effect_atoms": effect_atoms}
-    if not isinstance(priors, Mapping | None):
-        raise ValueError("priors must be a dict from a variable's name to a number or a .dist().")
     stored = {name: encode_prior(name, prior) for name, prior in (priors or {}).items()}
     return Spec(builder, schema, plain_options(options), stored).with_terms(formula).build(table)
 
@@ -94,13 +98,16 @@ def regression(data: Any, y: Any, x: Any, **options: Any) -> Regression:
     """The regression of one or several columns `y` on `x`, as a PyMC model.
 
     `x` lists column names, terms such as `Linear`, `Smooth` and `Group`, or both. Bare names form
-    one `Surface`. `variance` lists those of the log variance, and `heteroscedastic=True` is short
+    one `GaussianProcess`. With one and no `Linear`, a continuous outcome by default also gets a
+    learned transform, Student noise and a variance function; otherwise the noise is normal.
+
+    `transform` is None, "log", "logit" or "learn". `noise` is "normal", "student", "dp" or
+    "dp_skew". `variance` lists the terms of the log variance, and `heteroscedastic=True` is short
     for a default list. `group` is short for a `Group` of each column that it names, and `effects`
-    is their default distribution: "dp_mixture", "dp" or "normal". `noise` is "normal" (the
-    default), "dp" or "dp_skew". `outcome` is "continuous", "binary", "ordinal", "count", "poisson"
-    or "negative_binomial". `priors` maps a variable's name to a number or a `.dist()`.
-    `missing="drop"` drops incomplete rows, and `far_values="keep"` fits a value that would be
-    refused as a code, such as 9999.
+    is their default distribution: "dp_mixture", "dp" or "normal". `outcome` is "continuous",
+    "binary", "ordinal", "count", "poisson" or "negative_binomial". `priors` maps a variable's name
+    to a number or a `.dist()`. `missing="drop"` drops incomplete rows, and `far_values="keep"` fits
+    a value that would be refused as a code, such as 9999.
     """
     return _build("regression", {}, data, y, x, **options)
 
@@ -122,7 +129,9 @@ def single_index(
     `posterior["omega"]` is the unit vector of weights on the standardised covariates. The link is
     a spline of `degree` 1 to 3 over `knots` candidates, whose `placement` is "fixed" or the
     paper's moving "percentiles". `select` gives each column a probability of being in the index.
-    `noise` defaults to "dp". The rest is as for `regression`.
+    The default noise is "dp" where a pilot fit's residuals are
+    symmetric; elsewhere it is one that keeps the mean, and `summary` names it. The rest is as for
+    `regression`.
     """
     own = {"knots": knots, "degree": degree, "placement": placement, "select": select}
     return _build("single_index", own, data, y, x, **options)

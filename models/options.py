@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 CHOICES = {
-    "noise": ("dp", "dp_skew", "normal"),
+    "noise": ("dp", "dp_skew", "normal", "student"),
     "effects": ("dp_mixture", "dp", "normal"),
     "cutpoints": ("learn", "fixed"),
 }

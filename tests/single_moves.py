@@ -11,7 +11,7 @@ import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
 from bnpreg.custom_steps.engine.moves import Move
 from bnpreg.custom_steps.engine.surrogate import Surrogate
-from bnpreg.custom_steps.terms import group_level
+from bnpreg.custom_steps.terms import gaussian_process, group_level
 from bnpreg.models.parameters import ours
 
 DATA = table(48, 8).assign(town=lambda rows: rows["school"].isin(["s0", "s1", "s2"]))
@@ -48,14 +48,17 @@ def selected(priors=None, **options):
     return index(["a", "kind", "b"], data, priors, select=True, **options)
 
 
-def by_hand(mean, log_variance=None, counts=False, **noise):
+def by_hand(mean, log_variance=None, counts=False, y=None, **noise):
     with pm.Model() as model:
-        observed = pm.Data("y_observed", DATA["count" if counts else "continuous"].to_numpy())
+        y = DATA["count" if counts else "continuous"].to_numpy() if y is None else y
+        observed = pm.Data("y_observed", y)
         if counts:
             pm.Poisson("y", pm.math.exp(1 + mean()), observed=observed)
         else:
             noise = noise or {"variance": QUIET["y_variance"]}
-            block = bnp.dp_normal if "rate" in noise else bnp.normal
+            block = (
+                bnp.dp_normal if "rate" in noise else bnp.student if "df" in noise else bnp.normal
+            )
             block(
                 "y",
                 mean(),
@@ -67,7 +70,36 @@ def by_hand(mean, log_variance=None, counts=False, **noise):
 
 
 DP = {"atoms": 4, "shape": around(3, 0.4), "rate": pm.Gamma.dist(5, 5), "floor": 0.1}
+SIZES = {
+    "length": around(0.6, 0.4),
+    "lengths": around(1, 0.4),
+    "amplitude": around(0.7, 0.4),
+    "slope_sd": around(0.3, 0.4),
+    "slope_sds": around(1, 0.6),
+    "wave_sd": around(0.3, 0.4),
+    "wave_sds": around(1, 0.6),
+    "decay": around(1, 0.3),
+}
+
+
+def process(name="process"):
+    return bnp.gaussian_process(name, X, knots=4, waves=2, centre=0.2, scale=0.5, **SIZES)
+
+
+def varying():
+    return bnp.variance_function("spread", X, orders=2, sd=around(0.3))
+
+
+T = {"df": around(4, 0.5), "variance": QUIET["y_variance"]}
+LEARN = {"transform": "learn", "warp": pm.Normal.dist(0.1, 0.4)}
+SPIKED = np.where(np.abs(DATA["continuous"] - 0.3) < 0.3, 0.3, DATA["continuous"].clip(lower=-0.3))
 MODELS = {
+    "process": lambda: by_hand(process),
+    "student": lambda: by_hand(process, varying, **T, **LEARN),
+    "spiked": lambda: by_hand(
+        lambda: curve("f") + line(), y=SPIKED, variance=T["variance"], **LEARN
+    ),
+    "dp transform": lambda: by_hand(line, skew=True, spread=around(0.5), **DP, **LEARN),
     "index": lambda: index(data=DATA, priors=QUIET, degree=2),
     "repeated": lambda: index(data=REPEATED, priors=QUIET, group="school", effects="dp_mixture"),
     "partly repeated": lambda: index(
@@ -116,6 +148,15 @@ MODELS = {
 }
 # A model, then any moves that hold the one under test, and then that one.
 CASES = [
+    ("process", "process"),
+    ("process", "process", "process: sizes"),
+    ("process", "process", "process: sds"),
+    ("process", "process: common sds"),
+    ("student", "process", "process: sizes"),
+    ("student", "degrees of freedom"),
+    ("student", "transform"),
+    ("spiked", "transform"),
+    ("dp transform", "transform"),
     ("index", "spline"),
     ("index", "direction"),
     ("index", "variance"),
@@ -204,6 +245,7 @@ def run(patch, case, plant=None, **options):
         return plant(step, move, reverse) if plant and move.name == names[-1] else move.run(reverse)
 
     patch.setattr(Move, "__call__", call)
+    patch.setattr(gaussian_process, "SHARE", 1.0)
     patch.setattr(group_level, "WORTH", 1)
     patch.setattr(Surrogate, "_stepwise", lambda self: 1.0)
     result = geweke.run(model, step, joint=joint_of(case[0]), every_element=False, **options)

@@ -28,12 +28,15 @@ EXAMPLES = {
     "Smooth": partial(bnp.Smooth, "a", knots=5),
     "Index": partial(bnp.Index, "a", "c", knots=5),
     "Surface": partial(bnp.Surface, "a", "c", surface_knots=3, additive_knots=1),
+    "GaussianProcess": partial(bnp.GaussianProcess, "a", "c", knots=3, waves=2),
     "Group": partial(bnp.Group, "town", ["a"]),
     "Polynomials": partial(TERMS["Polynomials"], "a", "c"),
 }
 OUTCOMES = {
     "continuous": {"y": "continuous"},
     "censored": {"y": "censored", "censored": (-0.3, 1.0)},
+    "learned": {"y": "continuous", "transform": "learn"},
+    "log": {"y": "time", "transform": "log"},
     "several": {"y": TWO},
     "ordinal": {"y": "ordinal", "outcome": "ordinal"},
     "count": {"y": "count", "outcome": "count"},
@@ -44,6 +47,7 @@ OUTCOMES = {
 NOISES = {
     "normal": {"noise": "normal"},
     "dp": {"noise": "dp"},
+    "student": {"noise": "student"},
     "skew": {"noise": "dp_skew"},
     "hetero": {"noise": "normal", "heteroscedastic": True},
     "dp+hetero": {"noise": "dp", "heteroscedastic": True},
@@ -79,7 +83,7 @@ def refusal(kind, place, noise, outcome):
     if place == "variance":
         return f"{outcome}.*variance="
     if noise != "normal":
-        return f"{outcome}.*{'heteroscedastic' if 'hetero' in noise else 'DP noise'}"
+        return f"{outcome}.*{'heteroscedastic' if 'hetero' in noise else '(DP|Student) noise'}"
     return None
 
 
@@ -113,7 +117,7 @@ def test_a_single_index_takes_one_response():
         ("several", {"censored": (-9, 9)}, "Several responses.*censored"),
         ("several", {"outcome": "count"}, "Several responses.*count"),
         ("continuous", {"exposure": "time"}, "exposure='time' needs"),
-        ("continuous", {"noise": "student"}, "noise='student' is unknown"),
+        ("continuous", {"noise": "laplace"}, "noise='laplace' is unknown"),
         ("continuous", {"priors": {"y_shape": 2}}, "y_shape"),
     ],
 )
@@ -134,6 +138,8 @@ FITTED = [
     ("Linear", "by level", "normal", "poisson", {"effects": "normal"}),
     ("Surface", "mean", "dp+hetero", "several", {}),
     ("Surface", "by level", "normal", "several", {}),
+    ("GaussianProcess", "mean", "student", "learned", {}),
+    ("Linear", "mean", "normal", "log", {}),
     ("Polynomials", "variance", "normal", "several", {}),
     ("Smooth", "variance", "dp", "continuous", {}),
     ("Group", "variance", "normal", "continuous", {}),

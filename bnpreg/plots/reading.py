@@ -9,6 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from bnpreg.models.families.outcomes import CensoredRV, ContinuousRV
+from bnpreg.models.families.transformed import TransformedRV
 from bnpreg.models.graph import made_by
 from bnpreg.models.scaling import BEND, NEVER, decompress
 from bnpreg.structure import CurveBlock
@@ -44,7 +45,7 @@ def outcome_label(view: View, response: int = 0) -> str:
 def has_residuals(view: View) -> bool:
     """Whether the outcome is its predictor plus noise."""
     additive = made_by(view.rv, ContinuousRV, pm.Normal, pm.StudentT)
-    return additive and not (view.discrete or made_by(view.rv, CensoredRV))
+    return additive and not (view.discrete or made_by(view.rv, CensoredRV, TransformedRV))
 
 
 def some_rows(table: pd.DataFrame, most: int = MOST_ROWS) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from pytensor.graph.basic import Variable
 
 from bnpreg.models.data.schema import Covariate
 from bnpreg.models.families.outcomes import ContinuousRV
+from bnpreg.models.families.transformed import TransformedRV
 from bnpreg.models.graph import made_by
 from bnpreg.structure import GroupBlock, group_terms
 
@@ -72,6 +73,7 @@ class View(ABC):
         scale = "latent " * self.discrete * made_by(self.rv, ContinuousRV)
         scale += "log " * made_by(self.rv, pm.Poisson, pm.NegativeBinomial)
         scale += "logit " * made_by(self.rv, pm.Bernoulli, pm.Binomial)
+        scale += f"{self.rv.owner.op.name} " if made_by(self.rv, TransformedRV) else ""
         return scale + self.responses[response]
 
     def target(self, term: GroupBlock) -> str:

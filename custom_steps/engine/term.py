@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -10,6 +10,15 @@ from pytensor.graph.basic import Variable
 from bnpreg.custom_steps.engine.moves import Move
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.engine.working import Working
+
+
+class Span(NamedTuple):
+    """Columns by rows, the curvature and slope of their coefficients' log prior, and its shift."""
+
+    columns: np.ndarray
+    curvature: np.ndarray
+    slope: np.ndarray
+    shift: Callable[[np.ndarray], None]
 
 
 class TermUpdater:
@@ -92,6 +101,12 @@ class TermUpdater:
     def shift(self, response: int, amounts: np.ndarray) -> None:
         """Add to the first few coefficients. The caller keeps the residual in step."""
         raise NotImplementedError
+
+    def span(self) -> Span | None:
+        """All the coefficients with a normal prior, for a move of the family's to carry along."""
+        if (columns := self.columns()) is None:
+            return None
+        return Span(columns, *self.linear_prior(0), partial(self.shift, 0))
 
     def prior_rows(self) -> tuple[int, np.ndarray]:
         """How many rows its prior adds to the variance `scaled_by`, and their scatter matrix."""

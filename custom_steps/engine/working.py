@@ -36,6 +36,9 @@ class Working:
         self.surrogate: Any = None  # while it stands in for a likelihood that is not normal
         self.approximate = False  # whether one ever does
         self.location_scale: LocationScale | None = None  # of a log variance
+        # Given a log factor on the noise's variance, and the rest of Metropolis's log ratio for it,
+        # this tests the change, makes it if it passes, and says which.
+        self.rescale: Callable[[float, float], bool] | None = None
         self.last = True  # whether this sweep closes a draw
         self.thorough = True  # whether this sweep includes the moves that small models ration
 

@@ -5,7 +5,7 @@ from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.clusters import recognise
 from bnpreg.custom_steps.engine.term import TermUpdater
-from bnpreg.custom_steps.engine.values import Values, multiply, snapshot
+from bnpreg.custom_steps.engine.values import Values, fixed, multiply, snapshot
 from bnpreg.custom_steps.kernels import noise
 from bnpreg.custom_steps.kernels.atom_moves import move_atoms, summarise, summary_error
 from bnpreg.custom_steps.kernels.jit import bind
@@ -33,6 +33,7 @@ class NoiseMixture:
         self, values: Values, rv: Variable, rows: noise.Errors, items: np.ndarray, dimension: int
     ) -> None:
         z, state, self._values, self._rows = Latent(*parameters(rv)), values.state, values, rows
+        self.df = fixed(1.0)  # which only Student noise has
         placed = is_random(z.locations) or values.constant(z.locations).any()
         locations = (z.locations, rv) if placed else None
         floor, self.skew = float(values.constant(source(z.floor))), bool(locations)
@@ -53,6 +54,10 @@ class NoiseMixture:
         self._rebreak = bind(rebreak, state, mixture, rows.labels[:0])
         self._on_summary = values.move("noise on a summary", self._move_on_summary)
         self._given_labels = values.move("noise atoms", self._move_given_labels)
+
+    def place(self) -> np.ndarray:
+        """Its atoms are variables, and follow no degrees of freedom."""
+        return np.zeros(len(self.mixture.variances))
 
     def update(self, first: bool, thorough: bool) -> None:
         """Draw each row's atom, and give the row its precision and location."""

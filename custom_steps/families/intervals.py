@@ -18,25 +18,45 @@ MOST_ROUNDS = 3
 
 
 class LatentIntervals(LatentNormal):
-    distributions = (CensoredRV, OrdinalRV, CountRV)
+    distributions: tuple = (CensoredRV, OrdinalRV, CountRV)
 
     def build(self) -> None:
         super().build()
-        values, rv, self.work.approximate = self.values, self.rv, True
-        self._gaps, limits = None, source(self.z.limits)
-        if made_by(limits, Cutpoints):
-            users = [limits] if values.graph.only(limits, rv) else []
-            self._gaps = values.hyper(limits.owner.inputs[0], *users)
-        else:
-            self._limits = values.array(limits)
+        self._gaps: np.ndarray | None = None
+        self.read_limits()
         self._bounds, self._cut = np.zeros((2, len(self.y))), np.empty(0)
-        closed = made_by(rv, CountRV) or (not made_by(rv, CensoredRV) and self._ends().size > 1)
-        self._family = Intervals._make([*np.zeros((3, len(self.y))), closed])
+        self._family = Intervals._make([*np.zeros((3, len(self.y))), self.closed()])
         self._surrogate: Surrogate | None = None
         self._sweeps = self._in_draw = 0
         self._free_gaps = self._gaps is not None and bool(self._gaps[0, FREE])
-        self._noisy = bool(self.dp or self.covariance.free or self.log_variance or self._free_gaps)
-        self._move_cutpoints = values.move("cutpoints", self._update_cutpoints)
+        self._noisy = bool(
+            self.dp or self.covariance.free or self.log_variance or self.moves_limits()
+        )
+        self._move_cutpoints = self.values.move("cutpoints", self._update_cutpoints)
+        self.set_bounds()
+        self.work.approximate = not self._exact.all()
+
+    def read_limits(self) -> None:
+        values, limits = self.values, source(self.z.limits)
+        if made_by(limits, Cutpoints):
+            users = [limits] if values.graph.only(limits, self.rv) else []
+            self._gaps = values.hyper(limits.owner.inputs[0], *users)
+        else:
+            self._limits = values.array(limits)
+
+    def closed(self) -> bool:
+        """Whether an interval can have two finite ends."""
+        rv = self.rv
+        return made_by(rv, CountRV) or (made_by(rv, OrdinalRV) and self._ends().size > 1)
+
+    def moves_limits(self) -> bool:
+        return self._free_gaps
+
+    def set_bounds(self) -> None:
+        ends = self._ends()
+        if self.new_data or not np.array_equal(ends, self._cut):
+            self._bounds[:], self._cut = self.rv.owner.op.bounds(self.y, ends, np), ends.copy()
+            self._exact = self._bounds[0] == self._bounds[1]
 
     def own_cost(self) -> float:
         return (
@@ -50,11 +70,10 @@ class LatentIntervals(LatentNormal):
 
     def refresh(self, mean: np.ndarray) -> None:
         super().refresh(mean)
-        rows, work, ends = self.rows, self.work, self._ends()
-        if self.new_data or not np.array_equal(ends, self._cut):
-            self._bounds[:], self._cut = self.rv.owner.op.bounds(self.y, ends, np), ends.copy()
-        if not made_by(self.rv, CensoredRV):  # A huge count would round the mean away.
-            work.latent[:], work.residual[:] = mean, 0
+        self.set_bounds()
+        rows, work = self.rows, self.work
+        work.latent[:] = np.where(self._exact, self._bounds[0], mean)
+        np.subtract(work.latent, mean, out=work.residual)
         work.surrogate = None
         if self.dp:
             latent.draw_mixture_latent(
@@ -70,7 +89,7 @@ class LatentIntervals(LatentNormal):
         """Whether the terms move without the latent responses in this sweep."""
         burning_in = self.values.tuning and self._sweeps <= BURN_IN
         alternates = self._sweeps % 2 and not all(t.suits_surrogate for t in self.mean.terms)
-        return self.summed and not burning_in and not alternates
+        return self.summed and not (burning_in or alternates or self._exact.all())
 
     def _rounds(self, summed: bool) -> int:
         """How often this sweep draws the latent responses, and the noise given them."""

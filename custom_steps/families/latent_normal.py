@@ -6,15 +6,18 @@ import numpy as np
 
 from bnpreg.custom_steps.engine.family import FamilyUpdater
 from bnpreg.custom_steps.engine.surrogate import Surrogate
+from bnpreg.custom_steps.engine.values import snapshot
 from bnpreg.custom_steps.engine.working import LocationScale, Working
 from bnpreg.custom_steps.families.covariance import Covariance
 from bnpreg.custom_steps.families.dp_noise import NoiseMixture
+from bnpreg.custom_steps.families.student_noise import StudentNoise
 from bnpreg.custom_steps.kernels import noise
 from bnpreg.custom_steps.kernels.families import Variances
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.models.bounds import Bounded
 from bnpreg.models.constants import is_random
 from bnpreg.models.families.outcomes import ContinuousRV, Latent
+from bnpreg.models.families.student import StudentVariances
 from bnpreg.models.graph import made_by, parameters, source
 
 
@@ -28,14 +31,15 @@ class LatentNormal(FamilyUpdater):
         scratch = np.ones(n), np.zeros(n), np.ones(n), np.zeros(n, np.int64)
         self.rows = noise.Errors(work.residual[0], work.weight, *scratch, items[0])
         self._standardise, self.uses_blas = bind(noise.standardise, self.rows), self._several
+        kind: Any = StudentNoise if made_by(source(z.variances), StudentVariances) else NoiseMixture
         self.dp = (
-            NoiseMixture(values, self.rv, self.rows, items, d)
-            if values.array(z.sticks).size
-            else None
+            kind(values, self.rv, self.rows, items, d) if values.array(z.sticks).size else None
         )
         self._add_log_variance(source(z.log_variance))
         skew = bool(self.dp and self.dp.skew)
         self.covariance = Covariance(values, z.variance, self.rv, self.terms, not skew)
+        if self.covariance.free and not (self._several or self.covariance.terms):
+            work.rescale = self._rescale
         self._move_covariance = values.move("variance", self._update_covariance)
         self._trade = values.move("variance against the atoms", self._trade_with_atoms)
         self._translations = [values.move("noise translation", self._trade_with_mean)] * skew
@@ -45,20 +49,20 @@ class LatentNormal(FamilyUpdater):
             ]
 
     def _add_log_variance(self, total: Any) -> None:
-        self._limit, self.log_variance, self._log_variance = np.inf, None, np.zeros(len(self.y))
+        self.limit, self.log_variance, self.log_variances = np.inf, None, np.zeros(len(self.y))
         if not is_random(total):
             self._stretch = np.exp(-0.5 * self.values.constant(total))
             return
         if made_by(total, Bounded) and self.values.graph.only(total, self.rv):
-            self._limit, total = float(total.owner.op.limit), total.owner.inputs[0]
+            self.limit, total = float(total.owner.op.limit), total.owner.inputs[0]
         work, rows = Working(1, len(self.y)), self.rows
         self.log_variance = self.predictor("log_variance", total, work)
-        own = rows.location, rows.precision, float(len(self.work.noise)), self._limit
+        own = rows.location, rows.precision, float(len(self.work.noise)), self.limit
         self._variances = Variances(np.zeros(len(self.y)), *own)
-        self._log_variance = Surrogate(self.values, work, self._variances, 0.0, 0.3).fit.mean
+        self.log_variances = Surrogate(self.values, work, self._variances, 0.0, 0.3).fit.mean
         if not self._several:
-            own_rows = rows.location, rows.precision, self._log_variance, self._limit
-            work.location_scale = LocationScale(*own_rows, self.root, self._release, self._restore)
+            own_rows = rows.location, rows.precision, self.log_variances, self.limit
+            work.location_scale = LocationScale(*own_rows, self.root, self.release, self.restore)
 
     def own_cost(self) -> float:
         own = 5 + 20 * bool(self.dp)
@@ -73,18 +77,25 @@ class LatentNormal(FamilyUpdater):
         """One over the noise's overall sd. With several responses `work.noise` holds the scale."""
         return 1.0 if self._several else self.covariance.matrix[0, 0] ** -0.5
 
+    def scale(self) -> Covariance | NoiseMixture | None:
+        """What carries the noise's overall scale, if this step may change it."""
+        if self.covariance.free:
+            return self.covariance
+        return self.dp if self.dp and self.dp.owned else None
+
     def _set_roots(self) -> None:
         if self.log_variance:
-            self._stretch = np.exp(-0.5 * self._log_variance.clip(-self._limit, self._limit))
+            self._stretch = np.exp(-0.5 * self.log_variances.clip(-self.limit, self.limit))
         np.multiply(self._stretch, self.root(), out=self.rows.root)
 
-    def _release(self) -> None:
+    def release(self) -> None:
+        """Let the residual hold each row's whole error, until `restore`."""
         self.rows.residual[:] += self.rows.location / self.rows.root
 
-    def _restore(self, evaluate: bool = True) -> None:
+    def restore(self, evaluate: bool = True) -> None:
         rows = self.rows
         if evaluate and self.log_variance:
-            self._log_variance[:] = self.log_variance.evaluate()[0]
+            self.log_variances[:] = self.log_variance.evaluate()[0]
         self._set_roots()
         rows.residual[:] -= rows.location / rows.root
         rows.weight[:] = rows.precision * rows.root**2
@@ -99,7 +110,9 @@ class LatentNormal(FamilyUpdater):
 
     def refresh(self, mean: np.ndarray) -> None:
         if self.log_variance:
-            self._log_variance[:] = self.log_variance.evaluate(True)[0]
+            self.log_variances[:] = self.log_variance.evaluate(True)[0]
+        if self.dp:
+            self.dp.place()
         self._set_roots()
         self.rows.location.fill(0)
         np.square(self.rows.root, out=self.rows.weight)
@@ -111,7 +124,11 @@ class LatentNormal(FamilyUpdater):
         if self.covariance.free and not self._several:
             self.covariance.matrix[:] = np.mean(self.work.residual**2) or 1.0
 
+    def before_labels(self, first: bool) -> None:
+        """Any moves that sum out the rows' atoms, which are drawn next."""
+
     def update(self, first: bool) -> None:
+        self.before_labels(first)
         if self.dp:
             self.standardise()
             self.dp.update(first, self.work.thorough)
@@ -126,8 +143,8 @@ class LatentNormal(FamilyUpdater):
             )
             self.log_variance.work.surrogate.open(True)
             self.log_variance.sweep()
-            self._release()
-            self._restore(evaluate=False)
+            self.release()
+            self.restore(evaluate=False)
 
     def _update_covariance(self, reverse: bool) -> None:
         rows, work, root = self.rows, self.work, self.root()
@@ -138,6 +155,15 @@ class LatentNormal(FamilyUpdater):
         else:
             rows.root[:] *= self.root() / root
             rows.weight[:] *= (self.root() / root) ** 2
+
+    def _rescale(self, log_factor: float, ratio: float) -> bool:
+        restore = snapshot(self.covariance.matrix)
+        if not self.values.accept(ratio + self.covariance.multiply(log_factor)):
+            restore()
+            return False
+        self.rows.root[:] *= np.exp(-log_factor / 2)
+        self.rows.weight[:] *= np.exp(-log_factor)
+        return True
 
     def _trade_with_atoms(self, reverse: bool) -> None:
         """Multiply a covariance and divide the DP's variances by a factor that only priors see."""
@@ -158,19 +184,13 @@ class LatentNormal(FamilyUpdater):
     def _trade_with_log_variance(self, reverse: bool) -> None:
         """Trade the noise's scale with a constant in the log variance, proposed from its prior."""
         term = self.log_variance and self.log_variance.level()
-        scale = (
-            self.covariance
-            if self.covariance.free
-            else self.dp
-            if self.dp and self.dp.owned
-            else None
-        )
+        scale = self.scale()
         if not (term and scale):
             return
         (curvature, slopes), restore = term.linear_prior(0), self.values.snapshot()
         noise = self.values.rng.standard_normal(1) * curvature[0, 0] ** 0.5
         amount = (slopes[0] + noise) / curvature[0, 0]
-        inside = np.abs([self._log_variance, self._log_variance + amount]).max() < self._limit
+        inside = np.abs([self.log_variances, self.log_variances + amount]).max() < self.limit
         if self.values.accept(scale.multiply(-amount[0])) and inside:
             term.shift(0, amount)
         else:

@@ -1,8 +1,10 @@
-"""Thin-plate columns and their derivatives. Arrays hold one column in each row."""
+"""Thin-plate and Matérn columns, and their derivatives. Arrays hold one column in each row."""
+
+import math
 
 import numpy as np
 
-from bnpreg.custom_steps.kernels.arithmetic import BLOCK, assign, log
+from bnpreg.custom_steps.kernels.arithmetic import BLOCK, assign, exp, log
 from bnpreg.custom_steps.kernels.jit import Array, kernel, leaf
 from bnpreg.custom_steps.kernels.products import add_products, aligned, mix
 
@@ -34,19 +36,29 @@ def _squares(z: Array, lengths: Array, knot: Array, start: int, out: Array) -> N
 
 
 @leaf
-def plate_columns(z: Array, lengths: Array, knots: Array, out: Array) -> None:
-    """out[k] = r^2 log r, where r is each row's scaled distance to knot k."""
+def plate_columns(z: Array, lengths: Array, knots: Array, out: Array, matern: bool = False) -> None:
+    """out[k] = r^2 log r or (1 + r) exp(-r), where r is each row's scaled distance to knot k."""
     for start in range(0, z.shape[1], BLOCK):
         for k in range(len(knots)):
             block = out[k][start : min(start + BLOCK, z.shape[1])]
             _squares(z, lengths, knots[k], start, block)
             for i in range(len(block)):
-                block[i] *= log(block[i]) / 2
+                if matern:
+                    block[i] = (1 + math.sqrt(block[i])) * exp(-math.sqrt(block[i]))
+                else:
+                    block[i] *= log(block[i]) / 2
 
 
 @kernel
 def plate_pull(
-    z: Array, lengths: Array, knots: Array, columns: Array, first: int, weight: Array, mixing: Array
+    z: Array,
+    lengths: Array,
+    knots: Array,
+    columns: Array,
+    first: int,
+    weight: Array,
+    mixing: Array,
+    matern: bool = False,
 ) -> Array:
     """Carry a gradient by the knots' columns, which start at `first`, back to the geometry.
 
@@ -69,7 +81,10 @@ def plate_pull(
                 pull, column, whole = scratch[k - top], columns[first + k][start:], 0.0
                 _squares(z, lengths, knots[k], start, squares)
                 for i in range(len(w)):  # A column gives the log of its squares for one division.
-                    pull[i] *= (2 * column[i] / squares[i] + 1) * w[i]
+                    if matern:
+                        pull[i] *= -column[i] / (1 + math.sqrt(squares[i])) * w[i]
+                    else:
+                        pull[i] *= (2 * column[i] / squares[i] + 1) * w[i]
                     total[i] += pull[i]
                     whole += pull[i]
                 sums[k] += whole

@@ -1,6 +1,7 @@
 """An updater for each kind of term."""
 
 from bnpreg.custom_steps.terms.dp_effects import DPEffectsUpdater
+from bnpreg.custom_steps.terms.gaussian_process import ProcessUpdater
 from bnpreg.custom_steps.terms.linear import LinearUpdater, Offset
 from bnpreg.custom_steps.terms.mixed import EffectsUpdater
 from bnpreg.custom_steps.terms.spline import SplineUpdater
@@ -10,6 +11,7 @@ from bnpreg.custom_steps.terms.variance_function import VarianceFunctionUpdater
 # In the order of a sweep. A summand goes to the first that matches it.
 TERMS = (
     SurfaceUpdater,
+    ProcessUpdater,
     SplineUpdater,
     VarianceFunctionUpdater,
     DPEffectsUpdater,

@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.clusters import centred_normal
 from bnpreg.custom_steps.engine.moves import Move, StepSize
-from bnpreg.custom_steps.engine.term import TermUpdater
+from bnpreg.custom_steps.engine.term import Span, TermUpdater
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import direction, spline
@@ -234,6 +234,26 @@ class SplineUpdater(TermUpdater):
 
     def columns(self) -> np.ndarray | None:
         return np.stack([np.ones(len(self.u)), self.u]) if self.prior else None
+
+    def span(self) -> Span | None:
+        if not self.prior:
+            return None
+        curve, chosen = self.spline, np.flatnonzero(self.spline.included)
+        first, sds = len(curve.polynomial), np.full(len(chosen), self.prior.slab[VALUE])
+        columns = np.empty((first + len(chosen), len(self.u)))
+        for column, at in zip(columns, [*range(first), *first + chosen], strict=True):
+            unit = np.eye(1, first + len(curve.knots), at)[0]
+            own = curve._replace(polynomial=unit[:first], coefficients=unit[first:], value=column)
+            spline.evaluate(own, spline.pieces(own), np.empty(len(self.u)))
+
+        def shift(amounts: np.ndarray) -> None:
+            curve.polynomial[:] += amounts[:first]
+            curve.coefficients[chosen] += amounts[first:]
+            self.evaluate()
+
+        precision = np.concatenate([self.prior.sd, sds]) ** -2
+        gaps = np.concatenate([self.prior.mean - curve.polynomial, -curve.coefficients[chosen]])
+        return Span(columns, np.diag(precision), precision * gaps, shift)
 
     def linear_prior(self, response: int) -> tuple[np.ndarray, np.ndarray]:
         assert self.prior is not None

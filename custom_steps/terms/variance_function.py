@@ -41,7 +41,9 @@ class VarianceFunctionUpdater(TermUpdater):
         self._set_basis()
 
     def _set_basis(self) -> None:
-        columns = basis(self.u.reshape(len(self.u), -1)) - self._means[..., None]
+        columns = (
+            basis(self.u.reshape(len(self.u), -1), self._means.shape[1]) - self._means[..., None]
+        )
         self._basis = columns.reshape(-1, len(self.u))
 
     def evaluate(self) -> None:
@@ -58,7 +60,7 @@ class VarianceFunctionUpdater(TermUpdater):
         rows, own = self.work.location_scale, self._coefficients
         assert rows is not None
         rows.release()
-        powers, others = POLYNOMIALS @ own, rows.log_variance - own @ self._basis
+        powers, others = POLYNOMIALS[:, : len(own)] @ own, rows.log_variance - own @ self._basis
         return Varying(
             powers, SQUASH, others, rows.limit, rows.root(), rows.location, rows.precision
         )

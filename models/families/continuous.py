@@ -18,19 +18,24 @@ def _as_recorded(record: Recorded, limit: float) -> float:
     return first
 
 
+def ends_of(record: Recorded) -> np.ndarray:
+    """The floor and the ceiling."""
+    if not record.censored:
+        return np.array([-FAR, FAR])
+    name, y, ends = record.name, record.y, np.clip(record.censored, -FAR, FAR)
+    if y.min() < ends[0] or y.max() > ends[1]:
+        raise ValueError(f"{name} has values beyond censored={record.censored}; widen it.")
+    return resolve(f"{name}_limits", lambda: [_as_recorded(record, end) for end in ends])
+
+
 class ContinuousOutcome(LatentOutcome):
     def rough(self, y: np.ndarray, cutpoints: str) -> np.ndarray:
         return y
 
     def limits(self, record: Recorded) -> Limits:
-        name, y = record.name, record.y
-        if not record.censored:
-            return VectorRV if y.ndim == 2 else ContinuousRV, floats([0.0])
-        ends = np.clip(record.censored, -FAR, FAR)
-        if y.min() < ends[0] or y.max() > ends[1]:
-            raise ValueError(f"{name} has values beyond censored={record.censored}; widen it.")
-        ends = resolve(f"{name}_limits", lambda: [_as_recorded(record, end) for end in ends])
-        return CensoredRV, shared(ends)
+        if record.censored:
+            return CensoredRV, shared(ends_of(record))
+        return VectorRV if record.y.ndim == 2 else ContinuousRV, floats([0.0])
 
 
 CONTINUOUS = ContinuousOutcome("continuous", discrete=False)

@@ -20,6 +20,8 @@ from bnpreg.models.distributions import InverseWishart
 from bnpreg.models.families.outcome_type import LatentOutcome, Recorded
 from bnpreg.models.families.outcomes import Latent
 from bnpreg.models.families.registry import family_of
+from bnpreg.models.families.student import STICKS, StudentVariances
+from bnpreg.models.families.transforms import exact_values, transform_of
 from bnpreg.models.graph import made_by
 from bnpreg.models.parameters import (
     Parameter,
@@ -72,6 +74,8 @@ class Observation:
         classes: int | None = None,
         cutpoints: str = "learn",
         gaps: Parameter = None,
+        transform: str | None = None,
+        warp: Parameter = None,
         dims: Any = None,
         far_values: str = "error",
     ) -> None:
@@ -94,9 +98,13 @@ class Observation:
             )
         record = Recorded(name, y, self.data, limits, classes, cutpoints, gaps)
         family = family.narrowed(record)
-        self.kind, self.limits = family.limits(record)
-        self.exact = y[(y > limits[0]) & (y < limits[1])] if limits else y
-        self.binary, rough = not family.free_noise, family.rough(y, cutpoints)
+        if transform is None:
+            self.kind, self.limits = family.limits(record)
+            rough = family.rough(y, cutpoints)
+        else:
+            h = transform_of(transform, name, y, self.discrete, limits)
+            (self.kind, self.limits), rough = h.limits(record, warp), h.rough(y)
+        self.exact, self.binary = exact_values(y, limits, transform), not family.free_noise
         self.centre, self.scale = resolve(f"{name}_units", lambda: (rough.mean(0), rough.std(0)))
         if not np.all(self.scale > 1e-14 * np.abs(self.centre)):
             raise ValueError(f"{name} is constant, so there is nothing to fit.")
@@ -178,11 +186,40 @@ def normal(
     covariance. `log_variance` adds to each row's log variance. The other keywords are `outcome`
     ("continuous", "binary", "ordinal" or "count"), `censored=(lower, upper)`, an ordinal
     outcome's `classes`, `cutpoints` ("learn" or the slides' "fixed") and prior on their `gaps`,
-    `far_values` and `dims`.
+    `transform` ("log", "logit" or "learn") and a learned one's prior `warp`, `far_values` and
+    `dims`.
     """
     y = Observation(name, observed, **observation)
     variance = floats(1.0) if y.binary and variance is None else y.covariance(variance)
     return y.register(mean, log_variance, variance, [], [1.0], [0.0], 0.0)
+
+
+@block
+def student(
+    name: str,
+    mean: Any,
+    *,
+    observed: Any,
+    df: Parameter = None,
+    variance: Parameter = None,
+    log_variance: Any = None,
+    **observation: Any,
+) -> TensorVariable:
+    """Observe `mean` plus Student's t noise, with `df` degrees of freedom.
+
+    The t is a mixture of 11 normals, so its far tails are normal and its moments finite.
+    `variance` is its squared scale, which the trace calls `{name}_scale`, and `{name}_variance` is
+    the variance that results. The rest is as for `normal`.
+    """
+    y = Observation(name, observed, **observation)
+    if y.binary:
+        raise ValueError(f"{name} is binary, so its variance is 1: use normal noise, not a t.")
+    variance = y.covariance(variance, True)
+    df = parameter(f"{name}_df", df, lambda: pm.LogNormal.dist(np.log(8), 0.7))
+    variances = StudentVariances()(df)
+    dims = pm.modelcontext(None).named_vars_to_dims.get(variance.name)
+    derived(f"{name}_variance", variance * (variances @ np.exp(log_weights(STICKS, np))), dims)
+    return y.register(mean, log_variance, variance, STICKS, variances, [0.0], 0.0)
 
 
 @block

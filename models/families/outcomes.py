@@ -66,14 +66,14 @@ class Latent(NamedTuple):
         return self.log_mix(top + pt.log1mexp(pt.minimum(bottom - top, -1e-300)))
 
 
-def _cdf(z: Any) -> TensorVariable:
+def cdf(z: Any) -> TensorVariable:
     return pt.erfc(-z / np.sqrt(2)) / 2
 
 
-def _excess(mean: Any, sd: Any, limit: Any) -> TensorVariable:
+def excess(mean: Any, sd: Any, limit: Any) -> TensorVariable:
     """E max(z - limit, 0) for a normal z."""
     t = pt.maximum(mean - limit, -40 * sd) / sd
-    return sd * (t * _cdf(t) + pt.exp(-(t**2) / 2 - HALF_LOG_2PI))
+    return sd * (t * cdf(t) + pt.exp(-(t**2) / 2 - HALF_LOG_2PI))
 
 
 class ContinuousRV(BlockRV):
@@ -137,7 +137,7 @@ class CensoredRV(ContinuousRV):
     @classmethod
     def expected(cls, z: Latent) -> TensorVariable:
         (weights, mean, sd), limits = z.heavy(), flat(z.limits)
-        return (mean + _excess(-mean, sd, -limits[0]) - _excess(mean, sd, limits[1])) @ weights
+        return (mean + excess(-mean, sd, -limits[0]) - excess(mean, sd, limits[1])) @ weights
 
 
 class OrdinalRV(ContinuousRV):
@@ -164,7 +164,7 @@ class OrdinalRV(ContinuousRV):
     def exceedance(cls, z: Latent) -> TensorVariable:
         """Rows by cutpoints: the probability of lying above each."""
         weights, mean, sd = z.heavy()
-        return (_cdf((mean - flat(z.limits)[:, None, None]) / sd) * weights).sum(-1).T
+        return (cdf((mean - flat(z.limits)[:, None, None]) / sd) * weights).sum(-1).T
 
     @classmethod
     def expected(cls, z: Latent) -> TensorVariable:
@@ -204,16 +204,16 @@ class CountRV(ContinuousRV):
         """The sum of P(y > c): term by term for small c, and then by the midpoint integral."""
         (weights, mean, sd), reach = z.heavy(), flat(z.limits)[0]
         edges = cls.edge(np.arange(float(EXACT_COUNTS)), reach)
-        head = _cdf((mean - edges[:, None, None]) / sd).sum(0)
+        head = cdf((mean - edges[:, None, None]) / sd).sum(0)
         start = cls.edge(EXACT_COUNTS - 0.5, reach)
         bend = pt.maximum(pt.log1p(reach), start)
 
         def curved(limit: Any) -> Any:  # an antiderivative of exp(t) P(z > t)
             capped = pt.minimum(sd, 1e3)
             below = mean + capped**2 / 2 + normal_lcdf(0, 1, (limit - mean) / capped - capped)
-            return pt.exp(limit) * _cdf((mean - limit) / capped) + pt.exp(below)
+            return pt.exp(limit) * cdf((mean - limit) / capped) + pt.exp(below)
 
-        tail = curved(bend) - curved(start) + (1 + reach) * _excess(mean, sd, bend)
+        tail = curved(bend) - curved(start) + (1 + reach) * excess(mean, sd, bend)
         return (head + tail) @ weights
 
 

@@ -8,8 +8,9 @@ from pytensor.tensor import TensorVariable
 
 from bnpreg.models.bounds import bounded
 from bnpreg.models.constants import resolve
-from bnpreg.models.families.noise import dp_normal, normal, tie_floor
+from bnpreg.models.families.noise import dp_normal, normal, student, tie_floor
 from bnpreg.models.families.outcome_type import LatentOutcome, Recorded
+from bnpreg.models.families.transforms import exact_values
 from bnpreg.models.formula.arguments import Formula
 from bnpreg.models.formula.parts import Parts
 from bnpreg.models.formula.predictor import BuiltTerm, build_predictor
@@ -62,17 +63,22 @@ def _add_noise(parts: Parts, mean: TensorVariable, **keywords: Any) -> None:
     keywords["variance"] = parts.covariance() if y.ndim == 2 else parts.variance
     if np.isfinite(schema.censored).any():
         keywords["censored"] = schema.censored
+    if parts.transform:
+        keywords |= {"transform": parts.transform.name} | parts.priors("y", *parts.transform.priors)
     if schema.family.graded:
         keywords["classes"] = len(schema.levels)
-    if options["noise"] == "normal":
+    if options["noise"] in ("normal", "student"):
         if keywords["variance"] is None and schema.free_noise:
             keywords |= parts.priors("y", "variance")
-        normal("y", mean, **keywords)
+        if options["noise"] == "normal":
+            normal("y", mean, **keywords)
+        else:
+            student("y", mean, **keywords, **parts.priors("y", "df"))
         return
     skew = options["noise"] == "dp_skew"
     keywords |= parts.priors("y", "concentration", "shape", "rate", "floor", *["spread"] * skew)
     if not schema.family.discrete and y.ndim == 1 and "floor" not in keywords:
-        exact = y[(y > schema.censored[0]) & (y < schema.censored[1])]
+        exact = exact_values(y, schema.censored, options.get("transform"))
         label, varying = f"column {schema.responses[0]!r}", keywords["log_variance"] is not None
         keywords["floor"] = resolve("y_floor", lambda: tie_floor(label, exact, varying))
     dp_normal("y", mean, skew=skew, atoms=options["noise_atoms"], **keywords)

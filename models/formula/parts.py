@@ -14,6 +14,7 @@ from bnpreg.models.constants import resolve, shared
 from bnpreg.models.data.columns import Label
 from bnpreg.models.data.schema import Schema
 from bnpreg.models.families.noise import response_covariance
+from bnpreg.models.families.transforms import transform_of
 from bnpreg.models.parameters import Parameter, coordinate, decode_prior
 from bnpreg.models.scaling import levelled
 
@@ -51,6 +52,13 @@ class Parts:
         coordinate("response", list(schema.responses))
         self.x = self.data("x", "covariate")
         self.rough = schema.family.rough(self.y, options["cutpoints"])
+        self.transform = None
+        if (name := options.get("transform")) is not None:
+            label = f"Column {schema.responses[0]!r}"
+            self.transform = transform_of(
+                name, label, self.y, schema.family.discrete, schema.censored
+            )
+            self.rough = self.transform.rough(self.y)
         if schema.exposure is not None:
             self.rough = self.rough - self.values["log_exposure"]
         units = resolve("units", lambda: (self.rough.mean(0), self.rough.std(0)))

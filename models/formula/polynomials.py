@@ -3,13 +3,14 @@
 from pytensor.tensor import TensorVariable
 
 from bnpreg.models.formula.term import ModelTerm, Site
-from bnpreg.models.terms.variance_function import variance_function
+from bnpreg.models.terms.variance_function import ORDER, variance_function
 
 
 class Polynomials(ModelTerm):
     """The sum of a centred polynomial in each column, which levels off outside the data."""
 
     prefix = ""
+    defaults = {"orders": ORDER}
     priors = ("sd",)
     curve = False
 
@@ -18,4 +19,4 @@ class Polynomials(ModelTerm):
 
     def block(self, site: Site) -> TensorVariable:
         x = site.parts.standardised(self.columns)
-        return variance_function(site.name, x, **site.priors(*self.priors))
+        return variance_function(site.name, x, **site.settings, **site.priors(*self.priors))

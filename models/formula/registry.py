@@ -1,6 +1,14 @@
 """The types of term, by the names under which they are saved."""
 
-from bnpreg.models.formula import group, index, linear, polynomials, smooth, surface
+from bnpreg.models.formula import (
+    gaussian_process,
+    group,
+    index,
+    linear,
+    polynomials,
+    smooth,
+    surface,
+)
 from bnpreg.models.formula.term import ModelTerm
 
 TERMS: dict[str, type[ModelTerm]] = {
@@ -10,6 +18,7 @@ TERMS: dict[str, type[ModelTerm]] = {
         smooth.Smooth,
         index.Index,
         surface.Surface,
+        gaussian_process.GaussianProcess,
         group.Group,
         polynomials.Polynomials,
     )
@@ -18,5 +27,5 @@ TERMS: dict[str, type[ModelTerm]] = {
 BARE: dict[str, type[ModelTerm]] = {
     "single_index": index.Index,
     "surface": surface.Surface,
-    "regression": surface.Surface,
+    "regression": gaussian_process.GaussianProcess,
 }

@@ -1,0 +1,45 @@
+"""Whether a fit's expected outcomes have the data's mean, which noise of the wrong shape misses."""
+
+import warnings
+
+import numpy as np
+import xarray as xr
+
+from bnpreg.evaluation import whole
+from bnpreg.models.families.outcomes import ContinuousRV, VectorRV
+from bnpreg.provenance import thinned
+from bnpreg.structure import latent_of
+from bnpreg.views import View
+
+ROWS, DRAWS = 2_000, 40
+CHANCE = 3.5  # standard errors
+IMMATERIAL = 0.03  # of the outcome's sd
+
+
+class MisfitWarning(UserWarning):
+    """The fitted means miss the data's."""
+
+
+def check_means(view: View, posterior: xr.Dataset) -> None:
+    """Least squares cannot miss, so plain normal noise is not checked."""
+    z = latent_of(view.rv)
+    if z is None or len(view.levels):
+        return
+    additive = type(view.rv.owner.op) in (ContinuousRV, VectorRV)
+    if additive and not (z.variances.owner or z.log_variance.ndim):
+        return
+    table = view.table.iloc[np.sort(np.random.default_rng(0).permutation(len(view.table))[:ROWS])]
+    [expected] = whole(view, thinned(posterior, DRAWS), table, ["expected"])
+    y = view.outcome(table).reshape(len(table), -1)
+    expected = expected.reshape(-1, *y.shape)
+    errors = y - expected.mean(0)
+    chance = np.sqrt(errors.var(0) / len(y) + expected.mean(1).var(0) / len(expected))
+    least = np.maximum(CHANCE * chance, IMMATERIAL * y.std(0))
+    for j in np.flatnonzero(~(np.abs(errors.mean(0)) <= least)).tolist():
+        warnings.warn(
+            f"The fitted means of {view.responses[j]!r} average {expected[..., j].mean():.4g}, and "
+            f"the data {y[:, j].mean():.4g}. The noise has the wrong shape, as symmetric noise has "
+            "on a skewed outcome. Pass transform='learn', or noise='dp_skew' or 'normal'.",
+            MisfitWarning,
+            stacklevel=3,
+        )
