@@ -81,7 +81,7 @@ def report(out: Path) -> None:
         for names in TABLES, BINARY:
             if len(some := own[own.index.isin(names, level="table")]):
                 print(
-                    f"{tool}, {len(some)} fits: log score, median {some['log_score'].median():+.3f} "
+                    f"{tool}, {len(some)} fits: score, median {some['log_score'].median():+.3f} "
                     f"and least {some['log_score'].min():+.3f}; RMSE {gmean(some['rmse']):.3f}; "
                     f"CRPS {gmean(some['crps']):.3f}; "
                     f"cover {np.average(some['cover'], weights=some['rows']):.3f}; "

@@ -107,7 +107,7 @@ class Warping:
         return log_heights(mix), mix.locations, 1 / (mix.floor + mix.variances), turns
 
     def _rows(self, position: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-        """The log likelihood, h at the nodes, and each row's slopes by its error and log variance."""
+        """The log likelihood, h at the nodes, and each row's slopes by error and log variance."""
         family, (own, (scale, df), shifts) = self._family, self._split(position)
         heights, limit, self._df[VALUE] = self._warp.heights(own, np), family.limit, np.exp(df)
         total = family.log_variances + shifts @ self._variance.columns

@@ -84,9 +84,9 @@ class ProcessUpdater(CollapsedProcess):
         if self._rescale and self.work.surrogate:  # which only new data can bring
             return False
         # Later, one in three: a curvature costs as much as a trajectory.
-        if values.tuning and (metric.step.count < WARM_UP or metric.step.count % 3 == 0):
-            if np.isfinite(self.factor()):
-                metric.learn(self.information()[np.ix_(path, path)])
+        due = metric.step.count < WARM_UP or metric.step.count % 3 == 0
+        if values.tuning and due and np.isfinite(self.factor()):
+            metric.learn(self.information()[np.ix_(path, path)])
         restore, position = snapshot(*self.sizes), np.append(self._logs(), 0)[: len(path)]
         ratio = trajectory(values, metric, self._prior, self._density, position)
         if self._rescale(position[-1], ratio) if self._rescale else values.accept(ratio):

@@ -1,0 +1,148 @@
+"""Transforms of the outcome, and the noise that the builders choose, against known truths."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, special
+
+import bnpreg as bnp
+from bnpreg.models.families.transformed import WarpedRV
+from bnpreg.models.families.warps import nodes_of, spikes, warp_of
+
+pytestmark = [
+    pytest.mark.usefixtures("interpreted"),
+    pytest.mark.filterwarnings("ignore::bnpreg.ConvergenceWarning"),
+]
+
+ROWS, X = 600, ["a", "b", "c"]
+rng = np.random.default_rng(0)
+DATA = pd.DataFrame(rng.normal(size=(ROWS, 3)), columns=X)
+u, e = (DATA["a"] + 0.5 * DATA["b"]).to_numpy() / 1.25**0.5, rng.normal(size=ROWS)
+link = np.sin(1.5 * u) + u
+# Each outcome, and its true mean.
+OUTCOMES = {
+    "symmetric": (link + 0.3 * rng.standard_t(4, ROWS), link),
+    "log-normal": (np.exp(10 + 0.5 * u + 0.8 * e), np.exp(10.32 + 0.5 * u)),
+    "additive skew": (3 * link + rng.exponential(size=ROWS), 3 * link + 1),
+    "floor": (np.maximum(u + e, 0), u * special.ndtr(u) + np.exp(-u * u / 2) / (2 * np.pi) ** 0.5),
+    "zeros": ((5 + link + 0.3 * e) * (rng.random(ROWS) > 0.25), 0.75 * (5 + link)),
+    "coarse": (np.round(u + e).clip(-2, 2), None),
+    "share": (special.expit(u + e), None),
+    "inner spike": (np.where(np.abs(u + e) < 0.4, 0, u + e), None),
+}
+
+
+def build(outcome, builder=bnp.regression, x=X, **options):
+    return builder(DATA.assign(y=OUTCOMES[outcome][0]), "y", x, **options)
+
+
+def fit(model, draws=100):
+    quiet = {"quiet": True, "compute_convergence_checks": False, "bnpreg": {"sweeps": 1}}
+    return pm.sample(draws, tune=80, model=model, chains=1, random_seed=0, **quiet)
+
+
+@pytest.mark.parametrize(
+    ("builder", "outcome", "options", "taken"),
+    [
+        (bnp.regression, "symmetric", {}, ("learn", "student", True)),
+        (bnp.regression, "symmetric", {"transform": None}, (None, "student", True)),
+        (bnp.regression, "symmetric", {"heteroscedastic": False}, ("learn", "student", False)),
+        (bnp.regression, "log-normal", {"transform": None}, (None, "normal", True)),
+        (bnp.regression, "log-normal", {"x": ["a", bnp.Linear("b")]}, (None, "normal", False)),
+        (bnp.regression, "coarse", {}, (None, "normal", False)),
+        (bnp.regression, "zeros", {}, ("learn", "dp_skew", False)),
+        (bnp.surface, "log-normal", {}, (None, "normal", False)),
+        (bnp.single_index, "symmetric", {}, (None, "dp", False)),
+        (bnp.single_index, "log-normal", {}, ("learn", "student", False)),
+        (bnp.single_index, "log-normal", {"noise": "dp"}, (None, "dp", False)),
+        (bnp.single_index, "log-normal", {"priors": {"y_shape": 3}}, (None, "dp", False)),
+        (bnp.single_index, "log-normal", {"x": ["a", bnp.Linear("b")]}, (None, "dp_skew", False)),
+        (bnp.single_index, "additive skew", {}, (None, "dp_skew", False)),
+        (bnp.single_index, "floor", {}, ("learn", "student", False)),
+    ],
+)
+def test_the_defaults_follow_the_outcome_and_yield_to_the_user(builder, outcome, options, taken):
+    spec = build(outcome, builder, **options).spec
+    varying = bool(spec.terms["log_variance"])
+    assert (spec.options["transform"], spec.options["noise"], varying) == taken
+
+
+@pytest.mark.filterwarnings("error::bnpreg.MisfitWarning")
+@pytest.mark.parametrize(
+    ("builder", "outcome"),
+    [
+        (bnp.regression, "log-normal"),
+        (bnp.regression, "floor"),
+        (bnp.regression, "zeros"),
+        (bnp.single_index, "log-normal"),
+        (bnp.single_index, "additive skew"),
+    ],
+)
+def test_under_defaults_expected_is_the_mean(builder, outcome):
+    (y, truth), idata = OUTCOMES[outcome], fit(model := build(outcome, builder))
+    summary = bnp.predict_summary(model, idata, DATA, random_seed=0)
+    assert summary["expected_mean"].mean() == pytest.approx(y.mean(), abs=3 * y.std() / ROWS**0.5)
+    assert summary.eval("expected_lower <= @truth <= expected_upper").mean() > 0.65
+    bnp.diagnose(model, idata)
+
+
+def test_diagnose_warns_when_the_means_miss():
+    model = build("log-normal", bnp.single_index, noise="dp")
+    with pytest.warns(bnp.MisfitWarning, match="fitted means of 'y'"):
+        bnp.diagnose(model, fit(model, 30))
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options", "point"),
+    [
+        ("log-normal", {"transform": "log", "noise": "student"}, None),
+        ("share", {"transform": "logit", "noise": "normal"}, None),
+        ("floor", {"transform": "learn", "noise": "student"}, 0.0),
+        ("inner spike", {"transform": "learn", "noise": "normal"}, 0.0),
+    ],
+)
+def test_the_density_sums_to_one_and_agrees_with_the_mean_and_the_draws(outcome, options, point):
+    model, y = build(outcome, x=[bnp.Linear("a")], **options), OUTCOMES[outcome][0]
+    idata = fit(model, 1)
+    grid = {"log": np.geomspace(1, 1e8, 4_000), "logit": special.expit(np.linspace(-12, 12, 4_000))}
+    grid = grid.get(options["transform"], np.linspace(-9 * (y.min() < 0) + 1e-9, 12, 4_000))
+    rows = pd.DataFrame({"a": 0.5, "y": np.append(grid, point or y.min() * (point is None))})
+    found = bnp.predict(model, idata, rows, random_seed=0).squeeze()
+    density, [mass] = np.split(np.exp(found["log_density"].values), [-1])
+    mass, draws = mass * (point is not None), found["predicted"].values
+    assert integrate.trapezoid(density, grid) + mass == pytest.approx(1, abs=3e-3)
+    expected = found["expected"].values[0]
+    assert integrate.trapezoid(grid * density, grid) == pytest.approx(expected, rel=0.01)
+    assert draws.mean() == pytest.approx(expected, abs=4 * draws.std() / len(draws) ** 0.5)
+    assert (draws == point).mean() == pytest.approx(mass, abs=2 / len(draws) ** 0.5)
+    assert draws.min() >= 0 or y.min() < 0
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.integers(0, 10**6), st.integers(12, 400), st.integers(0, 3), st.floats(0, 0.6))
+def test_a_learned_transform_rises_whatever_the_ties(seed, rows, digits, zeros):
+    rng = np.random.default_rng(seed)
+    y = np.round(10 * rng.standard_t(2, rows), digits) * (rng.random(rows) > zeros)
+    warp = warp_of(y, nodes_of(y, np.setdiff1d(spikes(y), [y.min(), y.max()])))
+    heights = warp.heights(rng.normal(size=warp.basis.shape[1]), np)
+    limits = np.concatenate([[-np.inf, np.inf], warp.nodes, heights])
+    h, jump, log_slope = WarpedRV.forward(np.unique(y), limits, np)
+    assert (h[1:] > (h + jump)[:-1]).all()
+    assert np.isfinite(log_slope).all()
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options", "message"),
+    [
+        ("floor", {"transform": "log"}, "Column 'y' has .* needs values above 0.*learn"),
+        ("log-normal", {"transform": "logit"}, "above 0 and below 1"),
+        ("share", {"transform": "sqrt"}, "transform='sqrt' is unknown"),
+        ("coarse", {"transform": "learn", "outcome": "ordinal"}, "one continuous response"),
+    ],
+)
+def test_a_transform_that_does_not_suit_is_refused(outcome, options, message):
+    with pytest.raises(ValueError, match=message):
+        build(outcome, **options)
