@@ -45,7 +45,7 @@ def test_the_evidence_is_the_dense_normal_density_and_has_its_gradient(family):
     gaps = [dense(position) - term.gradient()[0] for position in positions]
     assert np.ptp(gaps) < 1e-6
     kernel = matern(term._ranks.T / term._lengths, term.knots / term._lengths, np)
-    assert term.design[term.first :].T == pytest.approx(kernel, abs=1e-9)
+    assert pytest.approx(kernel, abs=1e-9) == term.design[term.first :].T
     numeric = differences(lambda position: term._density(position)[0], start)
     assert term._density(start)[1] == pytest.approx(numeric, abs=2e-3)
 

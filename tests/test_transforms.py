@@ -85,7 +85,8 @@ def test_under_defaults_expected_is_the_mean(builder, outcome):
     (y, truth), idata = OUTCOMES[outcome], fit(model := build(outcome, builder))
     summary = bnp.predict_summary(model, idata, DATA, random_seed=0)
     assert summary["expected_mean"].mean() == pytest.approx(y.mean(), abs=3 * y.std() / ROWS**0.5)
-    assert summary.eval("expected_lower <= @truth <= expected_upper").mean() > 0.65
+    covered = (summary["expected_lower"] <= truth) & (truth <= summary["expected_upper"])
+    assert covered.mean() > 0.65
     bnp.diagnose(model, idata)
 
 
