@@ -49,9 +49,12 @@ class Thinning:
         return TUNING[bool(self._fewest * self._family.cost() > PATIENCE)]
 
     def _misfit(self) -> list[np.ndarray]:
-        """It sums what is faint in each row. A surrogate's would only show its own adaptation."""
-        work = self._work
-        return [] if work.approximate else [np.log([np.mean(work.residual**2), work.weight.mean()])]
+        """It sums what is faint in each row. A surrogate's would only show its own adaptation,
+        and no number of sweeps would hasten another step's part in it."""
+        work, values = self._work, self._family.values
+        if work.approximate or len(values.owned) < len(values.model.free_RVs):
+            return []
+        return [np.log([np.mean(work.residual**2), work.weight.mean()])]
 
     def record(self) -> None:
         if not self._ends:

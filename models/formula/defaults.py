@@ -14,7 +14,7 @@ from bnpreg.models.families.transforms import exact_values, transform_of
 from bnpreg.models.families.warps import spikes
 from bnpreg.models.formula.arguments import Formula
 from bnpreg.models.formula.gaussian_process import GaussianProcess
-from bnpreg.models.formula.lopsided import Rows, lopsidedness
+from bnpreg.models.formula.pilot_fit import Rows, lopsidedness
 from bnpreg.models.formula.polynomials import Polynomials
 
 _log = logging.getLogger("pymc.bnpreg")  # so that it prints beside PyMC's own messages

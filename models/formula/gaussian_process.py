@@ -2,8 +2,10 @@
 
 from pytensor.tensor import TensorVariable
 
+from bnpreg.models.constants import resolve
+from bnpreg.models.formula.pilot_fit import signal_to_noise
 from bnpreg.models.formula.term import ModelTerm, Site
-from bnpreg.models.terms.gaussian_process import Sizes, gaussian_process
+from bnpreg.models.terms.gaussian_process import Sizes, default_knots, gaussian_process
 
 
 class GaussianProcess(ModelTerm):
@@ -19,6 +21,11 @@ class GaussianProcess(ModelTerm):
     priors = Sizes._fields
 
     def block(self, site: Site) -> TensorVariable:
+        settings, x = self.settings({}), site.design  # A builder's `knots` are its index's.
+        if settings["knots"] is None:
+            name = f"{site.name}_knot_count"
+            count = resolve(name, lambda: default_knots(x, signal_to_noise(x, site.rough)))
+            settings["knots"] = int(count)
         return gaussian_process(
             site.name,
             site.parts.standardised(self.columns),
@@ -26,6 +33,6 @@ class GaussianProcess(ModelTerm):
             scale=site.scale,
             labels=site.parts.labels(self.columns),
             far_values="keep",
-            **self.settings({}),  # A builder's `knots` are its index's.
+            **settings,
             **site.priors(*self.priors),
         )

@@ -31,7 +31,8 @@ from bnpreg.models.terms.ranks import rank_steps, smooth_ranks
 
 NUGGET = 1e-6  # on the diagonal of the knots' kernel matrix, which long lengths make singular
 MOST_WAVES, WAVES = 12, 120  # cosines of one covariate, and about as many of all
-MOST_KNOTS = 100
+MOST_KNOTS = 200, 100  # by default: up to the first of these counts of rows, and from the second
+MANY_ROWS = 10_000, 40_000
 # The prior sds of the log of a covariate's own factor. Freer lengths predict no better, and give
 # the posterior several modes.
 SPREAD, LENGTH_SPREAD = 1.5, 0.6
@@ -99,9 +100,10 @@ class KernelPrecision(SymbolicOp):
         return [pt.concatenate([pt.concatenate(half, 1) for half in halves])]
 
 
-def default_knots(x: np.ndarray) -> int:
-    distinct = len(np.unique(x[:ROWS], axis=0))
-    return min(round(3 * np.sqrt(len(x))), MOST_KNOTS, distinct)
+def default_knots(x: np.ndarray, signal: float = 2.25) -> int:
+    """The data can resolve more detail with more rows, and a higher ratio of `signal` to noise."""
+    wanted, most = 2 * np.sqrt(len(x) * max(signal, 1)), np.interp(len(x), MANY_ROWS, MOST_KNOTS)
+    return round(min(wanted, most, len(np.unique(x[:ROWS], axis=0))))
 
 
 def wave_counts(x: np.ndarray, most: int | None = None) -> np.ndarray:

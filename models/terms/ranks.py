@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 STEPS = 16
-RANGE_SHARE = 0.3  # of the unit interval, that follows the values and not their ranks
+RANGE_SHARE = 0.7  # of the unit interval, that follows the values and not their ranks
 
 
 def _steps(column: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A pilot fit's residuals, which tell whether symmetric noise would miss the outcome's mean."""
+"""A quick fit, which tells how strong the signal is, and whether the noise is symmetric."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -83,3 +83,11 @@ def lopsidedness(rows: Rows, y: np.ndarray) -> float:
     influence = errors * (1 - weights / np.mean(weights * (2 * weights - 1)))
     least = max(CHANCE * influence.std() / len(errors) ** 0.5, IMMATERIAL)
     return float(errors.mean() / errors.std()) if abs(errors.mean()) > least else 0.0
+
+
+def signal_to_noise(x: np.ndarray, y: np.ndarray) -> float:
+    """The variance that the pilot explains, over what it leaves."""
+    if not y.std():
+        return 0.0
+    errors = residuals(Rows(x, [], np.zeros(len(y))), (y - y.mean()) / y.std())
+    return max(1 / (errors.var() + 1e-9) - 1, 0.0)
