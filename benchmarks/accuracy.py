@@ -26,6 +26,7 @@ CASES: dict[str, tuple[str, Any, dict]] = {
     ),
     "concrete": ("concrete", bnp.surface, {}),
     "leverage": ("leverage", bnp.surface, {}),
+    "leverage_regression": ("leverage", bnp.regression, {}),
     "leverage_free": ("leverage", bnp.surface, PAPER),
     "leverage_fixed": ("leverage", bnp.surface, PAPER | {"free_knots": False}),
     "leverage_flexible": ("leverage", bnp.surface, FLEXIBLE),

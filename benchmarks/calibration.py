@@ -8,9 +8,11 @@ quantities, and come from simulating uniform ranks.
 import sys
 
 import numpy as np
+import pymc as pm
 import pytensor
 from scipy import stats
 
+import bnpreg as bnp
 import measure
 from bnpreg.custom_steps.assignment import DefaultSteps
 from bnpreg.custom_steps.terms import surface_moves as surface
@@ -44,19 +46,24 @@ def _quantities(state: dict[str, np.ndarray]) -> np.ndarray:
     return np.column_stack([state["y mean"][:, :3], state["y logp"].sum(1), *scalars])
 
 
+def _small(builder: str, outcome: str) -> tuple[pm.Model, int]:
+    """A model, and the sweeps in its draws. `regression` keeps its defaults and their priors."""
+    data = small_models.table(30)
+    if builder == "regression":
+        kind = "binary" if outcome == "binary" else "continuous"
+        limits = {"censored": (-0.3, 1.0)} if outcome == "censored" else {}
+        return bnp.regression(data, outcome, ["a", "c"], outcome=kind, **limits), 8
+    free = outcome in ("continuous", "censored", "ordinal", "count")
+    noise = "dp" if free and builder == "index" else "normal"
+    model = getattr(small_models, builder)(data=data, outcome=outcome, noise=noise, group="school")
+    return model, 3 if builder == "surface" and outcome not in ("ordinal", "censored") else 12
+
+
 def calibrate(builder: str, outcome: str) -> dict:
     surface.ANNEALING_SWEEPS = 3, 3  # Thirty rows have no modes to escape, and this runs 200 times.
-    noise = (
-        "dp"
-        if outcome in ("continuous", "censored", "ordinal", "count") and builder == "index"
-        else "normal"
-    )
-    sweeps = 3 if builder == "surface" and outcome not in ("ordinal", "censored") else 12
     rng = np.random.default_rng(1)
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
-        model = getattr(small_models, builder)(
-            data=small_models.table(30), outcome=outcome, noise=noise, group="school"
-        )
+        model, sweeps = _small(builder, outcome)
         start, joint = model.initial_point(), Joint(model, 1)
         truth, ranks = joint.draw(REPLICATES), []
         step = DefaultSteps(model.value_vars, model, sweeps=sweeps)

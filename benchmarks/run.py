@@ -23,7 +23,7 @@ GLMMS = (
     "grouseticks_negative_binomial",
     "pisa_censored",
 )
-LEVERAGES = ("leverage", "leverage_free", "leverage_fixed", "leverage_flexible")
+LEVERAGES = [f"leverage{kind}" for kind in ("", "_regression", "_free", "_fixed", "_flexible")]
 SUITE = {
     "index:clinic": "plain skew varying paper percentiles ordinal count rare",
     "index:trial": "plain normal varying censored poisson",
@@ -78,6 +78,7 @@ BENCHMARKS = [
         for builder in ("index", "surface")
         for kind in ("continuous", *OUTCOMES)
     ),
+    *(f"calibration.calibrate:regression:{kind}" for kind in ("continuous", "censored", "binary")),
 ]
 
 

@@ -99,7 +99,7 @@ MODELS = {
     "spiked": lambda: by_hand(
         lambda: curve("f") + line(), y=SPIKED, variance=T["variance"], **LEARN
     ),
-    "dp transform": lambda: by_hand(line, skew=True, spread=around(0.5), **DP, **LEARN),
+    "dp transform": lambda: by_hand(groups, skew=True, spread=around(0.5), **DP, **LEARN),
     "index": lambda: index(data=DATA, priors=QUIET, degree=2),
     "repeated": lambda: index(data=REPEATED, priors=QUIET, group="school", effects="dp_mixture"),
     "partly repeated": lambda: index(

@@ -125,6 +125,7 @@ def test_a_joint_draw_is_the_dense_posterior(interpreted, reverse, even):
         pm.Normal("y", mean + bnp.normal_effects("school", school, sd=1.5), sd, observed=y)
     names = ["level", "line_coefficients", "room_effect", "school_effect"]
     [step] = DefaultSteps([model.rvs_to_values[model[n]] for n in names], model).methods
+    step.setup_chain(rng, 0, 0)
     step.values.load(model.initial_point())
     step.family.enter()
     [move], draws = [move for move in step.values.moves if move.name == "effects"], []

@@ -43,7 +43,7 @@ def test_bad_columns(builder, changes, message):
 
 SHARED = [
     ({"x": ["a", "c"]}, "no column 'c'"),
-    ({"noise": "student"}, "noise='student'"),
+    ({"noise": "laplace"}, "noise='laplace'"),
     ({"effects": "fixed"}, "effects='fixed'"),
     ({"cutpoints": "free"}, "cutpoints='free'"),
     ({"heteroscedastic": "no"}, "heteroscedastic='no'"),

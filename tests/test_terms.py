@@ -168,7 +168,7 @@ def test_names_in_the_trace():
 
 
 def test_several_responses_share_the_first_surface_and_have_the_rest_each():
-    model = build("a", Linear("b"), Smooth("c", by="girl", knots=2), y=["y", "z"])
+    model = build(bnp.Surface("a"), Linear("b"), Smooth("c", by="girl", knots=2), y=["y", "z"])
     assert [(block.name, block.response) for block in model.summands] == [
         *(("mean", None), ("linear_1", 0), ("linear_2", 1)),
         *(("smooth_1_by1", 0), ("smooth_2_by1", 1), ("smooth_1_by2", 0), ("smooth_2_by2", 1)),
@@ -310,7 +310,7 @@ REFUSED = [
     ([Linear("a", "b"), Linear("a")], r"Linear\('a'\).*Linear\('a', 'b'\).*slope in 'a'.*Keep"),
     ([Linear("a"), Linear("a", by="arm")], r"Linear\('a', by='arm'\).*from Linear\('a'\)"),
     ([Linear("a"), Smooth("a")], r"Smooth\('a'\).*Linear\('a'\).*slope in 'a'"),
-    (["a", "arm", Linear("arm")], r"Linear\('arm'\).*Surface\('a', 'arm'\).*'arm\[old\]'"),
+    (["a", "arm", Linear("arm")], r"Linear\('arm'\).*Process\('a', 'arm'\).*'arm\[old\]'"),
     ([Smooth("a", by="dose"), Linear("dose")], r"by='dose'\).*Linear\('dose'\).*'dose'"),
     ([Index("a", "b"), Linear("a", "b")], r"Index\('a', 'b'\).*Linear\('a', 'b'\)"),
     ([Index("a", "b"), Index("b", "a")], "the same term"),
@@ -322,7 +322,7 @@ REFUSED = [
     ([Smooth("size"), Group("school", "size")], r"Smooth\('size'\).*constant within every"),
     ([Linear("name"), Group("name")], r"Group\('name'\).*Linear\('name'\).*Keep one"),
     ([Linear("name"), Group("district")], r"Group\('district'\).*Linear\('name'\)"),
-    (["a", "name", Group("name")], r"Group\('name'\).*Surface\('a', 'name'\)"),
+    (["a", "name", Group("name")], r"Group\('name'\).*Process\('a', 'name'\)"),
     ([Linear("a", by="name"), Group("school", "a")], r"Group.*Linear\('a', by='name'\)"),
     ([Group("school"), Group("school", "a")], "the same term.*all the slopes"),
     ([Group("school", within="school")], "'school' is given twice"),

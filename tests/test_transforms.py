@@ -35,7 +35,7 @@ OUTCOMES = {
 }
 
 
-def build(outcome, builder=bnp.regression, x=X, **options):
+def build(outcome, builder=bnp.regression, /, x=X, **options):
     return builder(DATA.assign(y=OUTCOMES[outcome][0]), "y", x, **options)
 
 

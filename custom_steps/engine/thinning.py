@@ -30,7 +30,8 @@ def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
 class Thinning:
     def __init__(self, family: FamilyUpdater, tune: int, sweeps: int | None) -> None:
         self._family, self._work = family, family.work
-        self._fewest = 4 if len(self._work.weight) <= SMALL else 2
+        self._small = len(self._work.weight) <= SMALL
+        self._fewest = 4 if self._small else 2
         self.sweeps, self._wanted = sweeps or self._bounded(1), 1.0
         # The first window is burn-in. Each later one corrects the number of sweeps.
         self._ends = [] if sweeps or tune < 50 else [tune * part // 20 for part in (3, 7, 12, 20)]
@@ -41,12 +42,15 @@ class Thinning:
         cost = self._family.cost() + 25_000
         least = 1.6 * (OVERHEAD + self._family.entry_cost() * len(self._work.weight)) / cost
         each = cost / len(self._work.noise) ** 1.25  # Many responses earn a longer wait.
-        affordable = max(PATIENCE / each, min(ENOUGH * sweeps, BUDGET / each))
+        needed = max(ENOUGH * sweeps, self._fewest * self._small)
+        affordable = max(PATIENCE / each, min(needed, BUDGET / each))
         return max(1, round(min(max(sweeps, least, self._fewest), affordable)))
 
     def tuning_draws(self) -> int:
         """A slow change that is faint in each draw shows only in a long run."""
-        return TUNING[bool(self._fewest * self._family.cost() > PATIENCE)]
+        return TUNING[
+            bool(self._fewest * self._family.cost() > (BUDGET if self._small else PATIENCE))
+        ]
 
     def _misfit(self) -> list[np.ndarray]:
         """It sums what is faint in each row. A surrogate's would only show its own adaptation,

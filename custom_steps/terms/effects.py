@@ -10,7 +10,7 @@ from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.clusters import centred_normal, recognise
 from bnpreg.custom_steps.engine.moves import Move
-from bnpreg.custom_steps.engine.term import TermUpdater
+from bnpreg.custom_steps.engine.term import Span, TermUpdater
 from bnpreg.custom_steps.engine.values import SHARE_PRIORS, Values, fixed
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import population
@@ -29,6 +29,7 @@ from bnpreg.models.terms.effects import Effects
 from bnpreg.models.terms.population import GroupVectorRV, Prior
 
 MOST_ROUNDS = 8
+MOST_SPANNED = 300, 2e6  # groups, and groups times rows, to give as dense columns
 
 
 @dataclass
@@ -175,6 +176,19 @@ class GroupEffects(TermUpdater):
     def shift_intercepts(self, which: Any, amounts: np.ndarray) -> None:
         self.groups.effects[0, which] += amounts
         self._pack()
+
+    def span(self) -> Span | None:
+        count = len(self.groups.labels)
+        if not self.owned or count > min(MOST_SPANNED[0], MOST_SPANNED[1] / len(self.codes)):
+            return super().span()
+
+        def shift(amounts: np.ndarray) -> None:
+            self.shift_intercepts(slice(None), amounts)
+            self.evaluate()
+
+        deviations, precision = self.intercepts()
+        columns = (self.codes == np.arange(count)[:, None]) * self.design[0]
+        return Span(columns, precision * np.eye(count), -precision * deviations, shift)
 
     def columns(self) -> np.ndarray | None:
         """A joint draw of normal effects already shifts them all."""

@@ -17,8 +17,9 @@ def log_variances(df: Any) -> tuple[Any, Any]:
 
     The series inverts the signed root of the log chi-square's deviance.
     """
-    w, shift = SCORES * (2 / df) ** 0.5, 2 / (3 * df)
-    return w + w**2 / 6 + w**3 / 36 + shift, -(w + w**2 / 3 + w**3 / 12) / 2 - shift
+    spread, shift = SCORES * (2 / df) ** 0.5, 2 / (3 * df)
+    w = spread + shift
+    return w + w**2 / 6 + w**3 / 36, -(1 + w / 3 + w**2 / 12) * (spread / 2 + shift)
 
 
 class StudentVariances(SymbolicOp):

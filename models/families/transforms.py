@@ -43,7 +43,7 @@ class Transform:
 
     def exact(self, y: np.ndarray) -> Any:
         """The rows that have a density, and not a probability."""
-        return True
+        return np.ones(len(y), bool)
 
     def limits(self, record: Recorded, prior: Parameter) -> Limits:
         raise NotImplementedError
