@@ -35,11 +35,16 @@ def check_means(view: View, posterior: xr.Dataset) -> None:
     errors = y - expected.mean(0)
     chance = np.sqrt(errors.var(0) / len(y) + expected.mean(1).var(0) / len(expected))
     least = np.maximum(CHANCE * chance, IMMATERIAL * y.std(0))
+    mend = "noise='dp_skew', or transform=None with noise='normal'"
+    if additive:
+        mend = "noise='normal'" + ", noise='dp_skew' or transform='learn'" * (y.shape[1] == 1)
+    elif view.discrete:
+        mend = "noise='dp_skew' or outcome='negative_binomial'"
     for j in np.flatnonzero(~(np.abs(errors.mean(0)) <= least)).tolist():
         warnings.warn(
             f"The fitted means of {view.responses[j]!r} average {expected[..., j].mean():.4g}, and "
             f"the data {y[:, j].mean():.4g}. The noise has the wrong shape, as symmetric noise has "
-            "on a skewed outcome. Pass transform='learn', or noise='dp_skew' or 'normal'.",
+            f"on a skewed outcome. Try {mend}.",
             MisfitWarning,
             stacklevel=3,
         )

@@ -1,5 +1,6 @@
 """Predictions and predictive scores for the rows of a table."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,14 @@ def pointwise_scores(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> 
     scores, draws = np.empty(len(table)), posterior.sizes["chain"] * posterior.sizes["draw"]
     for rows, [log_density] in chunks(view, posterior, table, ["log_density"]):
         scores[rows] = logsumexp(log_density, axis=(0, 1)) - np.log(draws)
+    if (impossible := np.isneginf(scores)).any():
+        warnings.warn(
+            f"{impossible.sum():,} rows have an outcome that the model rules out, such as "
+            f"{view.outcome(table)[impossible][0]} in {', '.join(view.responses)}, so the score is "
+            "-inf. It lies beyond a spike at the end of the training range, or outside the "
+            "transform's domain. Correct those rows, or fit with some like them.",
+            stacklevel=3,
+        )
     return scores
 
 

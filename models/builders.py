@@ -61,9 +61,9 @@ def _build(
     if not isinstance(priors, Mapping | None):
         raise ValueError("priors must be a dict from a variable's name to a number or a .dist().")
     plain_options({"noise": noise or "normal", "heteroscedastic": heteroscedastic or False})
-    asked = Noise(transform, noise, heteroscedastic)
+    asked = Noise(transform, noise, heteroscedastic, cutpoints)
     taken, formula = with_defaults(asked, builder, formula, schema, table, priors or {})
-    options = own | {"cutpoints": cutpoints} | taken._asdict()
+    options = own | taken
     if effects is None:
         effects, formula = (
             "dp_mixture",

@@ -29,6 +29,8 @@ OUTCOMES = {
     "additive skew": (3 * link + rng.exponential(size=ROWS), 3 * link + 1),
     "floor": (np.maximum(u + e, 0), u * special.ndtr(u) + np.exp(-u * u / 2) / (2 * np.pi) ** 0.5),
     "zeros": ((5 + link + 0.3 * e) * (rng.random(ROWS) > 0.25), 0.75 * (5 + link)),
+    "heaped": (np.select([u + e < 1.2, np.abs(u + e - 1.8) < 0.3], [0, 1.8], u + e), None),
+    "counts": (rng.poisson(rng.gamma(1.2, 6 * np.exp(0.2 * u))), 7.2 * np.exp(0.2 * u)),
     "coarse": (np.round(u + e).clip(-2, 2), None),
     "share": (special.expit(u + e), None),
     "inner spike": (np.where(np.abs(u + e) < 0.4, 0, u + e), None),
@@ -54,6 +56,9 @@ def fit(model, draws=100):
         (bnp.regression, "log-normal", {"x": ["a", bnp.Linear("b")]}, (None, "normal", False)),
         (bnp.regression, "coarse", {}, (None, "normal", False)),
         (bnp.regression, "zeros", {}, ("learn", "dp_skew", False)),
+        (bnp.regression, "heaped", {}, ("learn", "normal", False)),
+        (bnp.regression, "log-normal", {"transform": "log"}, ("log", "normal", True)),
+        (bnp.surface, "counts", {"outcome": "count"}, (None, "dp_skew", False)),
         (bnp.surface, "log-normal", {}, (None, "normal", False)),
         (bnp.single_index, "symmetric", {}, (None, "dp", False)),
         (bnp.single_index, "log-normal", {}, ("learn", "student", False)),
@@ -147,3 +152,21 @@ def test_a_learned_transform_rises_whatever_the_ties(seed, rows, digits, zeros):
 def test_a_transform_that_does_not_suit_is_refused(outcome, options, message):
     with pytest.raises(ValueError, match=message):
         build(outcome, **options)
+
+
+def test_every_fold_has_the_whole_tables_spikes():
+    """Alone, the first has too few zeros for a spike, and the second has no value below them."""
+    y = np.concatenate([[-0.5], np.zeros(62), np.exp(e[63:])])
+    model = bnp.regression(DATA.assign(y=y), "y", X, noise="normal")
+    for rows in slice(30, None), slice(1, None):
+        fold = model.spec.refit(model.table.iloc[rows])
+        scores = fold.compile_logp(fold["y"], sum=False)(fold.initial_point())
+        nodes = fold.spec.constants["y_warp_nodes"]
+        assert np.isfinite(scores).all()
+        assert nodes[:3].tolist() == [-0.5, 0, 0]
+
+
+def test_a_score_beyond_a_floor_is_explained():
+    model = build("floor", x=[bnp.Linear("a")], transform="learn")
+    with pytest.warns(UserWarning, match="1 rows .* such as -0.01 in y"):
+        assert bnp.lpds(model, fit(model, 2), {"a": [0.0], "y": [-0.01]}) == -np.inf

@@ -63,8 +63,9 @@ class JointKnots:
         self._damping = np.diag(np.where(self._free < len(hypers) - dim, *DAMPING))
         self._target = Geometry(surface.system, surface.P, surface.sigma, knots, hypers)
         root = np.zeros((max(len(self._free), 1), len(hypers)))
+        sizes, logs = np.zeros((2, count))
         self._masses = Masses(
-            line, *np.zeros((2, count)), self._prior, gains, np.zeros(dim), np.zeros(1), root
+            line, sizes, logs, self._prior, gains, np.zeros(dim), np.zeros(1), root
         )
         self._forces = np.zeros((MOST_STEPS + 2, count * dim + len(hypers)))
         shared = surface.values.state, self._target, self._masses

@@ -76,6 +76,7 @@ class Observation:
         gaps: Parameter = None,
         transform: str | None = None,
         warp: Parameter = None,
+        landmarks: Any = None,
         dims: Any = None,
         far_values: str = "error",
     ) -> None:
@@ -96,7 +97,7 @@ class Observation:
                 f"{name}: only a continuous outcome can be censored or have several responses, "
                 "and not both. Fit one response at a time."
             )
-        record = Recorded(name, y, self.data, limits, classes, cutpoints, gaps)
+        record = Recorded(name, y, self.data, limits, classes, cutpoints, gaps, landmarks)
         family = family.narrowed(record)
         if transform is None:
             self.kind, self.limits = family.limits(record)

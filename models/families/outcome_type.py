@@ -24,6 +24,7 @@ class Recorded(NamedTuple):
     classes: int | None = None
     cutpoints: str = "learn"
     gaps: Parameter = None
+    landmarks: Any = None  # for a learned transform, where they come from a larger table
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,15 @@ from bnpreg.models.families.continuous import ends_of
 from bnpreg.models.families.outcome_type import Limits, Recorded
 from bnpreg.models.families.outcomes import FAR
 from bnpreg.models.families.transformed import LogitRV, LogRV, WarpedRV
-from bnpreg.models.families.warps import Warp, WarpLimits, nodes_of, normal_scores, spikes, warp_of
+from bnpreg.models.families.warps import (
+    Warp,
+    WarpLimits,
+    landmarks_of,
+    nodes_of,
+    normal_scores,
+    spikes,
+    warp_of,
+)
 from bnpreg.models.parameters import Parameter, coordinate, derived, parameter
 
 LOG_REACH = 10.0  # times the largest training value, past which the log goes on as a straight line
@@ -76,13 +84,17 @@ class Learned(Transform):
     def limits(self, record: Recorded, prior: Parameter) -> Limits:
         name, y, given = f"{record.name}_warp", record.y, ends_of(record)
 
+        marks = landmarks_of(y) if record.landmarks is None else np.asarray(record.landmarks)
+        extremes, spiked = marks[:2], np.intersect1d(marks[2:], y)
+
         def ends() -> Any:  # A spike at the end of the range is a floor or a ceiling.
-            return np.where(np.isin([y.min(), y.max()], spikes(y)), [y.min(), y.max()], given)
+            return np.where(np.isin(extremes, spiked), extremes, given)
 
         @cache
         def measured() -> Warp:
-            inner = np.setdiff1d(spikes(y), [y.min(), y.max()])
+            inner, outer = np.setdiff1d(spiked, extremes), [y.min(), y.max()]
             nodes = nodes_of(y, inner)
+            nodes[[0, -1]] = np.where(np.isin(outer, inner), extremes, outer)
             nodes[[0, -1]] = np.where(np.abs(limits) < FAR, limits, nodes[[0, -1]])
             return warp_of(y, nodes)
 

@@ -26,6 +26,11 @@ def spikes(y: np.ndarray) -> np.ndarray:
     return values[(counts >= least) & (counts >= SPIKE_HEIGHT * beside)]
 
 
+def landmarks_of(y: np.ndarray) -> np.ndarray:
+    """The least value, the greatest, and then any spikes."""
+    return np.array([y.min(), y.max(), *spikes(y)])
+
+
 def normal_scores(y: np.ndarray) -> np.ndarray:
     """With y's own mean and sd."""
     scores = ndtri((rankdata(y) - 0.5) / len(y))

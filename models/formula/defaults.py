@@ -11,10 +11,10 @@ import pandas as pd
 from bnpreg.models.data.schema import Schema
 from bnpreg.models.families.noise import LARGEST_TIE
 from bnpreg.models.families.transforms import exact_values, transform_of
-from bnpreg.models.families.warps import spikes
+from bnpreg.models.families.warps import landmarks_of, spikes
 from bnpreg.models.formula.arguments import Formula
 from bnpreg.models.formula.gaussian_process import GaussianProcess
-from bnpreg.models.formula.pilot_fit import Rows, lopsidedness
+from bnpreg.models.formula.pilot_fit import Rows, lopsidedness, misses_exponential
 from bnpreg.models.formula.polynomials import Polynomials
 
 _log = logging.getLogger("pymc.bnpreg")  # so that it prints beside PyMC's own messages
@@ -30,11 +30,16 @@ class Noise(NamedTuple):
     transform: Any
     noise: Any
     heteroscedastic: Any
+    cutpoints: str
+
+
+def _counts(y: np.ndarray) -> np.ndarray:
+    return np.unique(y[~np.isin(y, spikes(y))], return_counts=True)[1]
 
 
 def is_coarse(y: np.ndarray) -> bool:
     """Whether ties, other than a spike that a transform can take, would draw the noise to zero."""
-    counts = np.unique(y[~np.isin(y, spikes(y))], return_counts=True)[1]
+    counts = _counts(y)
     return len(counts) <= FEW_VALUES or bool(counts.max() > LARGEST_TIE * counts.sum())
 
 
@@ -44,6 +49,13 @@ def _rows(schema: Schema, table: pd.DataFrame, ends: Collection[float]) -> Rows:
     return Rows(schema.design(table), codes, side)
 
 
+def _skewed_counts(schema: Schema, table: pd.DataFrame) -> bool:
+    """On the latent scale, where a count c lies between log c and log(1 + c)."""
+    y = schema.response(table)
+    latent = np.log(np.maximum(y + np.random.default_rng(0).random(len(y)), 1))
+    return misses_exponential(_rows(schema, table, [0]), latent)
+
+
 def _choose(
     given: Noise, usual: str, schema: Schema, table: pd.DataFrame, keep_units: bool
 ) -> tuple[str | None, str, str]:
@@ -51,9 +63,12 @@ def _choose(
 
     The usual Student noise comes with a learned transform, and the usual DP gives way to both.
     """
-    (transform, noise, _), automatic = given, given.transform == AUTO
+    (transform, noise, _, cutpoints), automatic = given, given.transform == AUTO
     transform = None if automatic else transform
     if schema.family.discrete or len(schema.responses) > 1:
+        counted = schema.family.exponential and schema.free_noise and cutpoints == "learn"
+        if counted and not noise and _skewed_counts(schema, table):
+            return transform, "dp_skew", "a pilot's residuals of the log counts are skewed"
         return transform, noise or ("dp" if usual == "dp" and schema.free_noise else "normal"), ""
     y, name = schema.response(table), schema.responses[0]
     inside = exact_values(y, schema.censored, None)
@@ -68,14 +83,15 @@ def _choose(
         return lopsidedness(_rows(schema, table, ends), h.rough(y))
 
     needed = usual == "student" or (usual == "dp" and not noise and (spiked or skew(None)))
-    if automatic and needed and not (keep_units or coarse):
+    shapeless = coarse and not (spiked and len(_counts(inside)) > FEW_VALUES)
+    if automatic and needed and not (keep_units or shapeless):
         transform = "learn"
     if noise or (usual == "normal" and transform is None):
         return transform, noise or usual, ""
 
     spike, lopsided = f"{name!r} has a spike of ties", f"a pilot's residuals of {name!r} are skewed"
     if coarse or (spiked and transform != "learn"):
-        return transform, "normal", f"{name!r} has many ties" * (usual != "normal")
+        return transform, "normal", f"{name!r} has many ties or few values" * (usual != "normal")
     if transform == "learn":
         if skew(transform) * np.sign(skew(None)) > STRONG:
             transform = None if automatic and not spiked else transform
@@ -84,7 +100,8 @@ def _choose(
         return transform, "normal" if usual == "normal" else "student", reason
     if skew(transform):  # Normal noise keeps a mean, but not that of an inverse transform.
         return transform, "dp_skew" if transform or usual == "dp" else "normal", lopsided
-    return transform, usual, ""
+    # Heavy tails on the log scale would rule the mean.
+    return transform, "normal" if transform == "log" else usual, ""
 
 
 def _variance(schema: Schema, priors: Mapping) -> Polynomials:
@@ -96,7 +113,7 @@ def _variance(schema: Schema, priors: Mapping) -> Polynomials:
 
 def with_defaults(
     given: Noise, builder: str, formula: Formula, schema: Schema, table: pd.DataFrame, priors: Any
-) -> tuple[Noise, Formula]:
+) -> tuple[dict[str, Any], Formula]:
     """Fill in what is not `given`, so that the model's expected outcome is the outcome's mean."""
     mean = formula["mean"]
     keep_units = any(term.reports_slopes for term in mean)
@@ -116,4 +133,9 @@ def with_defaults(
         varying = varying and (transform == "learn" or not len(spikes(y)))
     if varying and builder == "regression" and wide:
         formula, varying = formula | {"log_variance": [_variance(schema, priors)]}, False
-    return Noise(transform, noise, bool(varying)), formula
+    taken = given._replace(
+        transform=transform, noise=noise, heteroscedastic=bool(varying)
+    )._asdict()
+    if transform == "learn":  # Every fold of the table must treat the same values as spikes.
+        taken["landmarks"] = landmarks_of(schema.response(table))
+    return taken, formula

@@ -65,6 +65,7 @@ def _add_noise(parts: Parts, mean: TensorVariable, **keywords: Any) -> None:
         keywords["censored"] = schema.censored
     if parts.transform:
         keywords |= {"transform": parts.transform.name} | parts.priors("y", *parts.transform.priors)
+        keywords["landmarks"] = options.get("landmarks")
     if schema.family.graded:
         keywords["classes"] = len(schema.levels)
     if options["noise"] in ("normal", "student"):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
+from scipy.special import log_ndtr, logsumexp, ndtri_exp, softmax
 from scipy.stats import rankdata
 
 from bnpreg.models.terms.pilot import ROWS, index_metric, pilot_direction, whitener
@@ -13,7 +13,7 @@ MOST_WAVES, ROUNDS = 120, 25
 LEVELS = np.linspace(0.05, 0.95, 10)  # of half the link's knots
 WIDTH = 2.5  # of the weights, in median absolute residuals
 CHANCE = 3.0  # standard errors
-IMMATERIAL = 0.02  # of the outcome's sd
+IMMATERIAL = 0.02  # of the outcome's sd, or of an exponential's mean
 
 
 class Rows(NamedTuple):
@@ -83,6 +83,16 @@ def lopsidedness(rows: Rows, y: np.ndarray) -> float:
     influence = errors * (1 - weights / np.mean(weights * (2 * weights - 1)))
     least = max(CHANCE * influence.std() / len(errors) ** 0.5, IMMATERIAL)
     return float(errors.mean() / errors.std()) if abs(errors.mean()) > least else 0.0
+
+
+def misses_exponential(rows: Rows, y: np.ndarray) -> bool:
+    """Whether normal noise would give exp(y) a mean that is clearly not its own."""
+    errors = y.std() * residuals(rows, (y - y.mean()) / y.std())
+    errors -= errors.mean()
+    shares = softmax(errors) * len(errors)
+    gap = logsumexp(errors) - np.log(len(errors)) - errors.var() / 2
+    influence = shares - errors - errors**2 / 2
+    return bool(abs(gap) > max(CHANCE * influence.std() / len(errors) ** 0.5, IMMATERIAL))
 
 
 def signal_to_noise(x: np.ndarray, y: np.ndarray) -> float:
