@@ -82,8 +82,9 @@ SIZES = {
 }
 
 
-def process(name="process"):
-    return bnp.gaussian_process(name, X, knots=4, waves=2, centre=0.2, scale=0.5, **SIZES)
+def process(x=X, **sizes):
+    options = {"knots": 4, "waves": 2, "centre": 0.2, "scale": 0.5}
+    return bnp.gaussian_process("process", x, **options, **SIZES | sizes)
 
 
 def varying():
@@ -95,6 +96,9 @@ LEARN = {"transform": "learn", "warp": pm.Normal.dist(0.1, 0.4)}
 SPIKED = np.where(np.abs(DATA["continuous"] - 0.3) < 0.3, 0.3, DATA["continuous"].clip(lower=-0.3))
 MODELS = {
     "process": lambda: by_hand(process),
+    "collinear": lambda: by_hand(
+        lambda: process(DATA[["a", "b"]].to_numpy(), lengths=pm.LogNormal.dist([-1.5, -0.5], 0.7))
+    ),
     "student": lambda: by_hand(process, varying, **T, **LEARN),
     "spiked": lambda: by_hand(
         lambda: curve("f") + line(), y=SPIKED, variance=T["variance"], **LEARN
@@ -152,6 +156,7 @@ CASES = [
     ("process", "process", "process: sizes"),
     ("process", "process", "process: sds"),
     ("process", "process: common sds"),
+    ("collinear", "process", "process: swap"),
     ("student", "process", "process: sizes"),
     ("student", "degrees of freedom"),
     ("student", "transform"),

@@ -18,6 +18,8 @@ SHARE = 0.15  # of the sweeps that have a trajectory, ...
 BUDGET = 6e7  # ... unless that would add more rough nanoseconds to a sweep
 LENGTH = 4.0  # of a trajectory; the curvature understates how far the sizes range
 WARM_UP = 12  # trajectories at a chain's start
+LIKENESS = 8  # the power of two covariates' correlation that weights a swap of their lengths
+SWAPS = 3  # for each trajectory, where some are nearly collinear
 DISPERSION = 0.7  # the sd of a start's log sizes
 
 
@@ -41,6 +43,9 @@ class ProcessUpdater(CollapsedProcess):
         self._collapse_cost = q * q / 40 + q + (100_000 + q**3 / 40) / rows
         self._gradient_cost = count * (q / 15 + 3 + len(self._z) / 3) + (200_000 + q**3 / 12) / rows
         self._move_sizes = values.move("process: sizes", self._trajectory, self._metric)
+        self._move_pair = values.move("process: swap", self._swap)
+        self._likeness = np.triu(np.corrcoef(self._ranks).reshape(p, p), 1).ravel() ** LIKENESS
+        self._likeness *= bool(len(self.knots) and sizes.lengths[:, FREE].all())
         self.moves = [self.move("process", self._move)]
 
     def connect(self, terms: Sequence[TermUpdater]) -> None:
@@ -58,6 +63,9 @@ class ProcessUpdater(CollapsedProcess):
 
     def _share(self) -> float:
         return min(SHARE, BUDGET / (1 + self._trajectory_cost() * len(self.work.weight)))
+
+    def _swap_share(self) -> float:
+        return SWAPS * self._share() * min(self._likeness.sum(), 1)
 
     def cost(self) -> float:
         return self._collapse_cost + self._share() * self._trajectory_cost()
@@ -97,6 +105,21 @@ class ProcessUpdater(CollapsedProcess):
         self.system.noise[:] = self.work.noise
         return False
 
+    def _swap(self, reverse: bool) -> bool:
+        """Exchange the lengths of two covariates, of which either could stand in for the other."""
+        lengths, rng = self.sizes.lengths, self.values.rng
+        chosen = rng.choice(len(self._likeness), p=self._likeness / self._likeness.sum())
+        pair = np.array(divmod(chosen, len(lengths)))
+
+        def density() -> float:
+            return self.evidence() + prior_slopes(lengths, np.zeros(len(lengths)))
+
+        restore, before = snapshot(lengths), density()
+        lengths[pair, VALUE] = lengths[pair[::-1], VALUE]
+        if not (accepted := self.values.accept(density() - before)):
+            restore()
+        return accepted
+
     def _slice_sds(self, reverse: bool) -> bool:
         self._factor()
         first, sds = self.first, self._sds * self._variance[0, 0] ** 0.5
@@ -121,6 +144,7 @@ class ProcessUpdater(CollapsedProcess):
         self.collapse()
         due, self._owed = divmod(self._owed + self._share(), 1)
         moves = [self._move_sizes] * bool(due and len(self._free)) + [self._move_sds] * self._sliced
+        moves += [self._move_pair] * bool(self.values.rng.random() < self._swap_share())
         self._factored = False
         for move in moves[:: -1 if reverse else 1]:
             self._factored = move(reverse)

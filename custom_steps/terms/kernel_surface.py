@@ -118,12 +118,20 @@ class CollapsedProcess(TermUpdater):
         every = Sizes(length, lengths, amplitude, slope, slopes, wave, waves @ owned, decay)
         return np.concatenate(every, -1)
 
+    def evidence(self) -> float:
+        """The log marginal likelihood, less what no size and no factor on the noise changes."""
+        system, noise = self.system, self.system.noise[0, 0]
+        total = self.factor() - np.log(self._sds).sum()
+        total += (len(system.weight) * np.log(noise) - noise * system.gram[-1, -1]) / 2
+        self._root = self.P[self.first :, self.first :].copy()
+        if len(self._root) and not upper_factor(self._root, False):
+            return np.nan
+        return total + np.log(self._root.diagonal()).sum()
+
     def gradient(self) -> tuple[float, np.ndarray]:
         """The log evidence, and its slopes by the log sizes and by the noise's log variance."""
         system, first, count = self.system, self.first, len(self.knots)
-        rows, noise = len(system.weight), system.noise[0, 0]
-        evidence = self.factor() - np.log(self._sds).sum()
-        evidence += (rows * np.log(noise) - noise * system.gram[-1, -1]) / 2
+        evidence, rows, noise = self.evidence(), len(system.weight), system.noise[0, 0]
         b = self.posterior_mean()
         moments = collapsed.posterior_covariance(system)  # about zero, but for the constant's
         squares = (moments.diagonal()[:first] + b[:first] ** 2) / self._variance[0, 0]
@@ -141,9 +149,8 @@ class CollapsedProcess(TermUpdater):
                     self._ranks, *geometry, system.columns, first, system.weight, mixing, True
                 )[-1]
             )
-            own, inverse = mixing[:, first:-1] / self._variance, self.P[first:, first:].copy()
-            amplitude -= (inverse * own).sum() + count
-            evidence += np.log(inverse.diagonal()).sum() if upper_factor(inverse, False) else np.nan
+            own, inverse = mixing[:, first:-1] / self._variance, self._root
+            amplitude -= (self.P[first:, first:] * own).sum() + count
             upper_factor(inverse, True)
             inverse = np.triu(inverse) + np.triu(inverse, 1).T
             self._kernel[count:] = (inverse + own) / (2 * self.sizes.amplitude[0, VALUE] ** 2)
