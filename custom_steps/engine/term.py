@@ -82,7 +82,7 @@ class TermUpdater:
     def explore(self) -> None:
         """Early in tuning, seek a better mode by any means, and keep the residual in step."""
 
-    def watch(self, rows: slice) -> list[np.ndarray]:
+    def watch(self, rows: np.ndarray) -> list[np.ndarray]:
         """Sets of identified quantities whose autocorrelation shows how well the term mixes."""
         return []
 

@@ -9,9 +9,11 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 from bnpreg.custom_steps.engine.family import FamilyUpdater
+from bnpreg.custom_steps.engine.term import TermUpdater
 
-WATCHED_ROWS = 60
+WATCHED_ROWS = 100
 FEW = 20  # quantities, among which the slowest is no accident
+LONE = 1.7  # how much slower than the target a single quantity may seem
 SMALL = 2_500  # rows, up to which weak data mix slowly and sweeps are cheap
 TARGET = 1.8  # the autocorrelation time, in draws, to settle for
 TUNING = 300, 100  # draws by default, if they are cheap and if not
@@ -27,6 +29,11 @@ def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
     return 1 + 2 * (correlation * np.cumprod(correlation > 0.1, axis=1)).sum(1)
 
 
+def _spread(term: TermUpdater) -> np.ndarray:
+    """Evenly spaced rows of a term's."""
+    return np.unique(np.arange(WATCHED_ROWS) * len(term.work.weight) // WATCHED_ROWS)
+
+
 class Thinning:
     def __init__(self, family: FamilyUpdater, tune: int, sweeps: int | None) -> None:
         self._family, self._work = family, family.work
@@ -35,7 +42,6 @@ class Thinning:
         self.sweeps, self._wanted = sweeps or self._bounded(1), 1.0
         # The first window is burn-in. Each later one corrects the number of sweeps.
         self._ends = [] if sweeps or tune < 50 else [tune * part // 20 for part in (3, 7, 12, 20)]
-        self._rows = slice(None, None, max(1, len(self._work.weight) // WATCHED_ROWS))
         self._draws, self._slow, self._history = 0, False, list[list[np.ndarray]]()
 
     def _bounded(self, sweeps: float) -> int:
@@ -67,7 +73,7 @@ class Thinning:
         self._history.append(
             self._misfit()
             + self._family.watch()
-            + [values for term in self._family.terms for values in term.watch(self._rows)]
+            + [values for term in self._family.terms for values in term.watch(_spread(term))]
         )
         if self._draws == self._ends[0]:
             self._history = []
@@ -80,6 +86,7 @@ class Thinning:
         slowest = max(
             (np.quantile(t, 0.98 if self._slow or len(t) < FEW else 0.85) for t in times), default=0
         )
+        slowest = max([slowest, *(t.max() / LONE for t in times)])
         slowest /= 1 + 4 / len(self._history) ** 0.5  # what chance alone would add
         if slowest > TARGET:
             self._wanted, self._slow = self.sweeps * slowest / (TARGET - 0.3), True

@@ -174,7 +174,7 @@ class DPEffectsUpdater(TermUpdater):
         self.count()
         self.run(self._stages, 1, True)
 
-    def watch(self, rows: slice) -> list[np.ndarray]:
+    def watch(self, rows: np.ndarray) -> list[np.ndarray]:
         return [spread_over(self.groups.effects)]
 
     def _occupied(self) -> Any:

@@ -158,7 +158,7 @@ class GroupEffects(TermUpdater):
         self.value.fill(0)
         self._add_value()
 
-    def watch(self, rows: slice) -> list[np.ndarray]:
+    def watch(self, rows: np.ndarray) -> list[np.ndarray]:
         """The effects and, where it can be slower, their distribution's covariance."""
         groups, shares = self.groups, self.groups.counts / len(self.groups.labels)
         gaps = (groups.locations - shares @ groups.locations).T

@@ -190,7 +190,7 @@ class CollapsedProcess(TermUpdater):
         explained = np.linalg.solve(system.R[:, :-1].T, self.design @ (U * weight).T)
         return (cross(U, U, weight, 0)[:, :-1] - explained.T @ explained) / 2
 
-    def watch(self, rows: slice) -> list[np.ndarray]:
+    def watch(self, rows: np.ndarray) -> list[np.ndarray]:
         return [self.value[rows] - self.value.mean()]
 
     def row_data(self) -> np.ndarray | None:

@@ -95,7 +95,7 @@ class LinearUpdater(TermUpdater):
     def evaluate(self) -> None:
         self.value = np.einsum("j,ji->i", self._slopes, self._design)
 
-    def watch(self, rows: slice) -> list[np.ndarray]:
+    def watch(self, rows: np.ndarray) -> list[np.ndarray]:
         return [self._slopes.copy()]
 
     def columns(self) -> np.ndarray:

@@ -222,7 +222,7 @@ class SplineUpdater(TermUpdater):
         )
         surrogate.adopt()
 
-    def watch(self, rows: slice) -> list[np.ndarray]:
+    def watch(self, rows: np.ndarray) -> list[np.ndarray]:
         watched = [self.value[rows] - self.value.mean()]
         if self.prior and self.work.root.approximate:  # A correction holds back the slab above all.
             watched.append(np.log(self.prior.slab[:1]))

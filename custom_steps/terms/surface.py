@@ -173,7 +173,7 @@ class CollapsedSurface(TermUpdater):
             if alike and not np.ptp(mean, axis=0).any():
                 swap_knots(self.values.state, knots, self.B[self.first :][own], included)
 
-    def watch(self, rows: slice) -> list[np.ndarray]:
+    def watch(self, rows: np.ndarray) -> list[np.ndarray]:
         """The shrinkages and lengths show slow changes that are faint in any one row."""
         hypers = np.concatenate([*self.hypers, self.length_hypers])
         fitted = self.value[:, rows] - self.value.mean(1, keepdims=True)

@@ -69,7 +69,7 @@ class VarianceFunctionUpdater(TermUpdater):
         assert self.work.location_scale is not None
         self.work.location_scale.restore()
 
-    def watch(self, rows: slice) -> list[np.ndarray]:
+    def watch(self, rows: np.ndarray) -> list[np.ndarray]:
         return [self._coefficients @ self._basis[:, rows]]
 
     def columns(self) -> np.ndarray | None:
