@@ -56,6 +56,7 @@ def quantities(model, idata, names):
     return {name: idata["posterior"][name] for name in names} | {"expected": expected}
 
 
+@pytest.mark.long
 def test_the_papers_steps_and_the_fast_ones_agree_on_an_index(interpreted):
     model = index(data=DATA, noise="dp", group="school", placement="percentiles")
     names = ["omega", "direction", "link_slab", "y_concentration", "y_rate", "group_sd"]
