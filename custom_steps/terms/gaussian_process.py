@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from pytensor.graph.basic import Variable
+from scipy.optimize import minimize
 
 from bnpreg.custom_steps.engine.hamiltonian import Metric, trajectory
 from bnpreg.custom_steps.engine.term import TermUpdater
@@ -17,7 +18,10 @@ from bnpreg.custom_steps.terms.kernel_surface import CollapsedProcess
 SHARE = 0.15  # of the sweeps that have a trajectory, ...
 BUDGET = 6e7  # ... unless that would add more rough nanoseconds to a sweep
 LENGTH = 4.0  # of a trajectory; the curvature understates how far the sizes range
-WARM_UP = 12  # trajectories at a chain's start
+CLIMBS, STEPS = 8, 15  # the most climbs at a chain's start, and gradients in each
+SETTLED = 3.0  # a climb's gain in the log density, under which it is the last
+FAR = 1e9  # a loss that turns a climb back
+WARM_UP = 6  # trajectories that follow
 LIKENESS = 8  # the power of two covariates' correlation that weights a swap of their lengths
 SWAPS = 3  # for each trajectory, where some are nearly collinear
 DISPERSION = 0.7  # the sd of a start's log sizes
@@ -151,16 +155,47 @@ class ProcessUpdater(CollapsedProcess):
         self._factor()
         self.draw()
 
+    def _climb(self) -> float:
+        """Go uphill by L-BFGS, in units of the average information here. Return the gain."""
+        start = np.append(self._logs(), 0)[: len(self._path)]
+        before = self._density(start)[0]
+        curvature = self.information()[np.ix_(self._path, self._path)]
+        if not np.isfinite(before + curvature.sum()):
+            return 0.0
+        sizes, axes = np.linalg.eigh(curvature + self._prior)
+        units = axes / np.sqrt(np.maximum(sizes, self._prior.diagonal().min()))
+
+        def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+            logp, slope = self._density(start + units @ x)
+            return (before - logp, -slope @ units) if np.isfinite(logp) else (FAR, 0 * x)
+
+        best = minimize(loss, 0 * start, jac=True, method="L-BFGS-B", options={"maxfun": STEPS})
+        self._set((position := start + units @ best.x)[: len(self._free)])
+        if self._rescale:
+            self._rescale(position[-1], np.inf)
+        return -best.fun
+
     def start(self) -> None:
-        """Scatter the sizes, and then move them with the noise's scale kept near the misfit."""
+        """Scatter the sizes, and climb from there with the noise's scale kept near the misfit.
+
+        Among many rows the posterior is so narrow that trajectories would take too long to find it.
+        """
         work, full = self.work, self.work.weight.copy()
         work.residual += self.value
         self._set(self._logs() + DISPERSION * self.values.rng.standard_normal(len(self._free)))
         self.evaluate()
         work.residual -= self.value
+        for _ in range(CLIMBS * bool(len(self._free))):
+            self.collapse()
+            gain, self._factored = self._climb(), False
+            self.collapse()
+            self._factor()
+            self.draw()
+            if not self._rescale:
+                work.weight[:] = full / np.clip(np.mean(work.residual**2 * full), 1e-3, 1)
+            if not gain > SETTLED:
+                break
         for _ in range(WARM_UP):
             self._owed = 1.0
             self._move(False)
-            if not self._rescale:
-                work.weight[:] = full / np.clip(np.mean(work.residual**2 * full), 1e-3, 1)
         work.weight[:] = full
