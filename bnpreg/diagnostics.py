@@ -14,6 +14,7 @@ from arviz_stats.base import array_stats
 from bnpreg.advice import advice
 from bnpreg.clusters import group_labels, occupied_atoms, parameters_of
 from bnpreg.coefficients import coefficients
+from bnpreg.custom_steps.engine.thinning import evenly
 from bnpreg.directions import oriented, unsettled
 from bnpreg.evaluation import of_rows, whole
 from bnpreg.evaluator import Evaluator
@@ -50,10 +51,6 @@ class ConvergenceWarning(UserWarning):
     """The chains have not mixed."""
 
 
-def _evenly(total: int, most: int) -> np.ndarray:
-    return np.arange(min(total, most)) * total // min(total, most)
-
-
 def _labelled(values: np.ndarray, rows: np.ndarray | pd.Index | None = None) -> xr.DataArray:
     dims = ("chain", "draw", "row", "response")[: values.ndim]
     return xr.DataArray(values, {} if rows is None else {"row": rows}, dims)
@@ -69,10 +66,10 @@ def _fitted(view: View, posterior: xr.Dataset) -> Named:
     if (z := latent_of(rv)) and z.log_variance.ndim and is_random(z.log_variance):
         graphs["log_variance"] = z.log_variance + pt.log(noise_variance(z).ravel()[0])
     if graphs:
-        rows, evaluator = _evenly(total, FITTED_ROWS), of_rows(view, "fitted", graphs.values)
+        rows, evaluator = evenly(total, FITTED_ROWS), of_rows(view, "fitted", graphs.values)
         values = whole(view, posterior, view.table.iloc[rows], evaluator)
         yield from ((key, _labelled(v, rows)) for key, v in zip(graphs, values, strict=True))
-    table = view.table.iloc[_evenly(total, LIKELIHOOD_ROWS)]
+    table = view.table.iloc[evenly(total, LIKELIHOOD_ROWS)]
     [log_density] = whole(view, posterior, table, ["log_density"])
     part = f" of {len(table):,} rows" * (len(table) < total)
     yield f"log_likelihood{part}", _labelled(log_density.sum(-1))
@@ -97,7 +94,7 @@ def _variables(model: pm.Model, posterior: xr.Dataset) -> Named:
 def _groups(model: pm.Model, posterior: xr.Dataset) -> Named:
     for term in group_terms(model):
         effects = posterior[term.effects.name]
-        some = effects[:, :, _evenly(len(term.levels), MOST_GROUPS)]
+        some = effects[:, :, evenly(len(term.levels), MOST_GROUPS)]
         # The coefficients take up whatever the effects have in common.
         yield f"{effects.name} (centred)", some - effects.mean(effects.dims[2])
         for columns, values in spreads_of(model, posterior, term).items():

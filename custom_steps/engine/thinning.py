@@ -9,7 +9,6 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 from bnpreg.custom_steps.engine.family import FamilyUpdater
-from bnpreg.custom_steps.engine.term import TermUpdater
 
 WATCHED_ROWS = 100
 FEW = 20  # quantities, among which the slowest is no accident
@@ -29,9 +28,9 @@ def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
     return 1 + 2 * (correlation * np.cumprod(correlation > 0.1, axis=1)).sum(1)
 
 
-def _spread(term: TermUpdater) -> np.ndarray:
-    """Evenly spaced rows of a term's."""
-    return np.unique(np.arange(WATCHED_ROWS) * len(term.work.weight) // WATCHED_ROWS)
+def evenly(total: int, most: int) -> np.ndarray:
+    """Up to `most` evenly spaced positions."""
+    return np.arange(min(total, most)) * total // min(total, most)
 
 
 class Thinning:
@@ -70,11 +69,10 @@ class Thinning:
         if not self._ends:
             return
         self._draws += 1
-        self._history.append(
-            self._misfit()
-            + self._family.watch()
-            + [values for term in self._family.terms for values in term.watch(_spread(term))]
-        )
+        watched = self._misfit() + self._family.watch()
+        for term in self._family.terms:
+            watched += term.watch(evenly(len(term.work.weight), WATCHED_ROWS))
+        self._history.append(watched)
         if self._draws == self._ends[0]:
             self._history = []
         elif self._draws in self._ends:
