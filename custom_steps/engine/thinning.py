@@ -17,9 +17,9 @@ SMALL = 2_500  # rows, up to which weak data mix slowly and sweeps are cheap
 TARGET = 1.8  # the autocorrelation time, in draws, to settle for
 TUNING = 300, 100  # draws by default, if they are cheap and if not
 OVERHEAD = 1.15e5  # rough nanoseconds that a draw costs beside its sweeps
-PATIENCE = 3e7  # rough nanoseconds a draw, past which fewer sweeps than wanted will do ...
-ENOUGH = 0.6  # ... down to this share of them
-BUDGET = 3e8  # which further sweeps in a draw must not exceed
+PATIENCE = 3e7  # rough nanoseconds a draw, past which ...
+ENOUGH = 2.5  # ... this autocorrelation time will do, and sweeps fall again if it is beaten
+BUDGET, MOST = 3e8, 20  # the nanoseconds and the sweeps to which a draw may then grow
 
 
 def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
@@ -38,18 +38,19 @@ class Thinning:
         self._family, self._work = family, family.work
         self._small = len(self._work.weight) <= SMALL
         self._fewest = 4 if self._small else 2
-        self.sweeps, self._wanted = sweeps or self._bounded(1), 1.0
+        self._wanted = self._needed = 1.0
+        self.sweeps = sweeps or self._bounded()
         # The first window is burn-in. Each later one corrects the number of sweeps.
         self._ends = [] if sweeps or tune < 50 else [tune * part // 20 for part in (3, 7, 12, 20)]
         self._draws, self._slow, self._history = 0, False, list[list[np.ndarray]]()
 
-    def _bounded(self, sweeps: float) -> int:
+    def _bounded(self) -> int:
         cost = self._family.cost() + 25_000
         least = 1.6 * (OVERHEAD + self._family.entry_cost() * len(self._work.weight)) / cost
         each = cost / len(self._work.noise) ** 1.25  # Many responses earn a longer wait.
-        needed = max(ENOUGH * sweeps, self._fewest * self._small)
+        needed = max(min(self._needed, MOST), self._fewest * self._small)
         affordable = max(PATIENCE / each, min(needed, BUDGET / each))
-        return max(1, round(min(max(sweeps, least, self._fewest), affordable)))
+        return max(1, round(min(max(self._wanted, least, self._fewest), affordable)))
 
     def tuning_draws(self) -> int:
         """A slow change that is faint in each draw shows only in a long run."""
@@ -88,6 +89,7 @@ class Thinning:
         slowest /= 1 + 4 / len(self._history) ** 0.5  # what chance alone would add
         if slowest > TARGET:
             self._wanted, self._slow = self.sweeps * slowest / (TARGET - 0.3), True
+        self._needed = self.sweeps * slowest / ENOUGH
         # Tuning changes the costs too.
-        if (sweeps := self._bounded(self._wanted)) != self.sweeps:
+        if (sweeps := self._bounded()) != self.sweeps:
             self.sweeps, self._history = sweeps, []
