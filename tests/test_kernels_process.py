@@ -90,10 +90,7 @@ def test_a_mixtures_density_and_slopes():
     assert slopes[1] == pytest.approx((dense(0, 1e-6) - dense(0, -1e-6)) / 2e-6, abs=1e-5)
 
 
-LIGHT = pytest.mark.xfail(strict=True, reason="The series makes the far tails too light.")
-
-
-@pytest.mark.parametrize("df", [*(pytest.param(df, marks=LIGHT) for df in (2, 4)), 10, 100])
+@pytest.mark.parametrize("df", [2, 4, 10, 100])
 def test_the_mixture_is_students_t(df):
     levels = np.array([0.001, 0.01, 0.05, 0.25])
     sds, weights = np.exp(log_variances(df)[0] / 2), np.exp(log_weights(STICKS, np))

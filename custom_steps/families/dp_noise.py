@@ -131,5 +131,7 @@ class NoiseMixture:
 
     def watch(self) -> list[np.ndarray]:
         """Given their labels, narrow atoms at a skewed density's edge pin the mean, and it them."""
-        scales = np.log([self._rows.precision.mean(), self.mixture.rate[VALUE]])
-        return [np.array([np.count_nonzero(self.mixture.counts)]), *[scales] * self.skew]
+        mix = self.mixture
+        hypers = [own[VALUE] for own in (mix.concentration, mix.shape, mix.rate) if own[FREE]]
+        scales = np.log([*hypers, *[self._rows.precision.mean()] * self.skew])
+        return [np.append(scales, np.count_nonzero(mix.counts))]

@@ -6,20 +6,28 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.builders import SymbolicOp
 from pytensor.graph.basic import Variable
+from scipy.special import chdtri, ndtr
 
 SCORES = np.linspace(-2.8, 4.2, 11)  # of the variance's quantiles; the last has 1 row in 24,000
 _TAILS = np.cumsum(np.exp(-(SCORES[::-1] ** 2) / 2))[::-1]
 STICKS = -np.diff(np.log(_TAILS))
+_POWERS = np.arange(1, 4)
+
+
+def _cubics() -> np.ndarray:
+    """Fit the logs of those quantiles of df / chi-square(df) by powers of its rough log sd."""
+    spread = np.linspace(0.05, 2**0.5, 30)[:, None]
+    df = 2 / spread**2
+    return np.linalg.lstsq(spread**_POWERS, np.log(df / chdtri(df, ndtr(SCORES))))[0]
+
+
+_CUBICS = _cubics()
 
 
 def log_variances(df: Any) -> tuple[Any, Any]:
-    """The logs of those quantiles of df / chi-square(df), and their slopes by log df.
-
-    The series inverts the signed root of the log chi-square's deviance.
-    """
-    spread, shift = SCORES * (2 / df) ** 0.5, 2 / (3 * df)
-    w = spread + shift
-    return w + w**2 / 6 + w**3 / 36, -(1 + w / 3 + w**2 / 12) * (spread / 2 + shift)
+    """The atoms' log variances, and their slopes by log df."""
+    powers = (2 / df) ** (_POWERS / 2)
+    return powers @ _CUBICS, (powers * -_POWERS / 2) @ _CUBICS
 
 
 class StudentVariances(SymbolicOp):
