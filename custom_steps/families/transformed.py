@@ -9,7 +9,7 @@ from bnpreg.models.families.transformed import TransformedRV
 from bnpreg.models.families.warps import Warp, WarpLimits
 from bnpreg.models.graph import made_by, parameters, source
 
-PERIOD = 2  # in sweeps, of the transform's move
+PERIODS = 2, 8  # the fewest and the most sweeps to one move of the transform
 DISPERSION = 0.3  # the sd of a start's coefficients, over their prior's
 
 
@@ -43,8 +43,13 @@ class Transformed(LatentIntervals):
     def moves_limits(self) -> bool:
         return self._warping is not None
 
+    def _period(self, warping: Warping) -> int:
+        """It should cost about as much as the mean's moves between two of its own."""
+        return int(np.clip(warping.cost() * len(self.y) / (1 + self.mean.cost()), *PERIODS))
+
     def own_cost(self) -> float:
-        return super().own_cost() + (self._warping.cost() / PERIOD if self._warping else 0)
+        warping = self._warping
+        return super().own_cost() + (warping.cost() / self._period(warping) if warping else 0)
 
     def disperse(self) -> None:
         super().disperse()
@@ -55,7 +60,7 @@ class Transformed(LatentIntervals):
 
     def before_labels(self, first: bool) -> None:
         self._updates = 0 if first else self._updates + 1
-        if self._warping and self.summed and self._updates % PERIOD == 0:
+        if self._warping and self.summed and self._updates % self._period(self._warping) == 0:
             self._move_warp()
             self.set_bounds()
 

@@ -69,7 +69,7 @@ class Warping:
     def cost(self) -> float:
         """In rough nanoseconds a row."""
         columns, steps = len(self._columns), 1 + self.state.steps()
-        return 200 + 4 * columns + steps * (80 + 120_000 / self._size) + 500_000 / self._size
+        return 200 + 4 * columns + steps * (80 + 200_000 / self._size) + 700_000 / self._size
 
     def _prepare(self) -> None:
         family, weight, rows = self._family, self.state.weight, np.arange(self._size)

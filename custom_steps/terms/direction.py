@@ -109,6 +109,7 @@ class Direction:
             surrogate.adopt()
 
     def watch(self) -> np.ndarray:
-        omega = self._index.omega
-        self._side = omega * np.sign(omega @ self._side or 1)  # The mirror move flips the sign.
-        return self._side
+        """The mirror move flips omega's sign. Taking the last draw's side would link the draws."""
+        omega = self._index.omega * np.sign(self._index.omega @ self._side or 1)
+        self._side = self._side + omega
+        return omega
