@@ -1,5 +1,6 @@
 """The default step: one for each likelihood, looping over the updaters of all that it can own."""
 
+import gc
 import math
 from typing import Any
 
@@ -14,6 +15,7 @@ from bnpreg.custom_steps.registry import family_of
 from bnpreg.custom_steps.terms.mirror import mirrors
 
 LAST_WEIGHT = 0.01
+BULKY = 10_000  # rows, from which the last chain's scratch is worth a pause to free
 EXPLORING = 5, 10, 15  # tuning draws: once the noise has settled, and before thinning measures
 
 
@@ -70,6 +72,8 @@ class CollapsedGibbs(Step):
         self._ration = int(np.clip(1.2e5 / self.family.cost(), 1, 6))
         self.thinning = Thinning(self.family, self._lengths[0], self._sweeps)
         self._tuned, self.default_tune_steps = 0, self.thinning.tuning_draws()
+        if len(self.family.y) >= BULKY:
+            gc.collect()  # Updaters and their moves refer to each other.
 
     def start(self) -> None:
         self.family.start()

@@ -20,6 +20,7 @@ OVERHEAD = 1.15e5  # rough nanoseconds that a draw costs beside its sweeps
 PATIENCE = 3e7  # rough nanoseconds a draw, past which ...
 ENOUGH = 2.5  # ... this autocorrelation time will do, and sweeps fall again if it is beaten
 BUDGET, MOST = 3e8, 20  # the nanoseconds and the sweeps to which a draw may then grow
+HOPELESS = 80  # sweeps; a chain that needs more would not converge, and so gets no extra time
 
 
 def autocorrelation_time(draws: np.ndarray) -> np.ndarray:
@@ -48,7 +49,8 @@ class Thinning:
         cost = self._family.cost() + 25_000
         least = 1.6 * (OVERHEAD + self._family.entry_cost() * len(self._work.weight)) / cost
         each = cost / len(self._work.noise) ** 1.25  # Many responses earn a longer wait.
-        needed = max(min(self._needed, MOST), self._fewest * self._small)
+        needed = min(self._needed, MOST) * (self._needed <= HOPELESS)
+        needed = max(needed, self._fewest * self._small)
         affordable = max(PATIENCE / each, min(needed, BUDGET / each))
         return max(1, round(min(max(self._wanted, least, self._fewest), affordable)))
 
@@ -89,7 +91,8 @@ class Thinning:
         slowest /= 1 + 4 / len(self._history) ** 0.5  # what chance alone would add
         if slowest > TARGET:
             self._wanted, self._slow = self.sweeps * slowest / (TARGET - 0.3), True
-        self._needed = self.sweeps * slowest / ENOUGH
+        if self._needed <= HOPELESS:
+            self._needed = self.sweeps * slowest / ENOUGH
         # Tuning changes the costs too.
         if (sweeps := self._bounded()) != self.sweeps:
             self.sweeps, self._history = sweeps, []
