@@ -12,7 +12,7 @@ from bnpreg.custom_steps.engine.values import Values, snapshot
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import collapsed
 from bnpreg.custom_steps.kernels.block_sds import trade_factors, update_block_sds
-from bnpreg.custom_steps.kernels.slice import FREE, LOG_SQUARE, VALUE, prior_slopes
+from bnpreg.custom_steps.kernels.slice import FREE, LOG_SQUARE, POWER, VALUE, prior_slopes
 from bnpreg.custom_steps.terms.kernel_surface import CollapsedProcess
 
 SHARE = 0.15  # of the sweeps that have a trajectory, ...
@@ -58,9 +58,10 @@ class ProcessUpdater(CollapsedProcess):
         self._path = np.append(self._free, len(self._hypers))[
             : len(self._free) + bool(self._rescale)
         ]
-        self._prior = np.diag(
-            np.maximum(2 * np.append(self._hypers[:, LOG_SQUARE], 0), 0.25)[self._path]
-        )
+        # Roughly the priors' curvatures at their modes.
+        squares, powers = self._hypers[:, LOG_SQUARE], np.abs(self._hypers[:, POWER])
+        curvatures = np.append(np.where(squares, 2 * squares, powers), 0)
+        self._prior = np.diag(np.maximum(curvatures, 0.25)[self._path])
 
     def _trajectory_cost(self) -> float:
         return (1 + self._metric.steps()) * self._gradient_cost * bool(len(self._free))

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.compile.builders import SymbolicOp
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
+from scipy.special import gammaincinv
 
 from bnpreg.models.blocks import block
 from bnpreg.models.constants import (
@@ -33,9 +34,8 @@ NUGGET = 1e-6  # on the diagonal of the knots' kernel matrix, which long lengths
 MOST_WAVES, WAVES = 12, 120  # cosines of one covariate, and about as many of all
 MOST_KNOTS = 200, 100  # by default: up to the first of these counts of rows, and from the second
 MANY_ROWS = 10_000, 40_000
-# The prior sds of the log of a covariate's own factor. Freer lengths predict no better, and give
-# the posterior several modes.
-SPREAD, LENGTH_SPREAD = 1.5, 0.6
+SPREAD = 1.5  # the prior sd of the log of a covariate's own factor on an sd
+LENGTH_SHAPE = 4.0
 
 
 class Sizes(NamedTuple):
@@ -122,28 +122,36 @@ def wave_layout(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return columns, np.arange(1.0, len(columns) + 1) - (np.cumsum(counts) - counts)[columns]
 
 
+def _around(median: float, log_sd: float) -> TensorVariable:
+    return pm.LogNormal.dist(shared(np.log(median)), log_sd)
+
+
+def _length(median: float) -> TensorVariable:
+    """Its left tail is thin. Under a short length each knot fits its own few rows, which gives the
+    posterior modes that chains cannot leave."""
+    return pm.InverseGamma.dist(LENGTH_SHAPE, shared(median * gammaincinv(LENGTH_SHAPE, 0.5)))
+
+
 def _sizes(name: str, given: Sizes, labels: list[str], bent: np.ndarray, knots: int) -> Sizes:
     p, axis = len(labels), (coordinate(f"{name}_axis", labels),)
     bends = (coordinate(f"{name}_bending_axis", [labels[j] for j in bent]),) if len(bent) else ()
-    # Whether each is needed, its dims, and its prior's median and log sd. At the median length,
-    # two typical rows lie about one unit apart.
+    # Whether each is needed, its dims, and its prior. At the median length, two typical rows lie
+    # about one unit apart.
     priors = Sizes(
-        length=(knots, (), p**0.5 / 2, 0.5),
-        lengths=(knots, axis, 1.0, LENGTH_SPREAD),
-        amplitude=(knots, (), 0.5, 1.0),
-        slope_sd=(True, (), 0.3 / p**0.5, 1.0),
-        slope_sds=(True, axis, 1.0, SPREAD),
-        wave_sd=(bends, (), 0.2 / p**0.5, 1.0),
-        wave_sds=(bends, bends, 1.0, SPREAD),
-        decay=(bends, (), 1.5, 0.4),
+        length=(knots, (), partial(_length, p**0.5 / 2)),
+        lengths=(knots, axis, partial(_length, 1.0)),
+        amplitude=(knots, (), partial(_around, 0.5, 1.0)),
+        slope_sd=(True, (), partial(_around, 0.3 / p**0.5, 1.0)),
+        slope_sds=(True, axis, partial(_around, 1.0, SPREAD)),
+        wave_sd=(bends, (), partial(_around, 0.2 / p**0.5, 1.0)),
+        wave_sds=(bends, bends, partial(_around, 1.0, SPREAD)),
+        decay=(bends, (), partial(_around, 1.5, 0.4)),
     )
     return Sizes._make(
-        parameter(
-            f"{name}_{key}", own, partial(pm.LogNormal.dist, shared(np.log(median)), sd), dims
-        )
+        parameter(f"{name}_{key}", own, prior, dims)
         if needed
         else floats(np.ones(1) if key.endswith("s") else 1.0)
-        for key, own, (needed, dims, median, sd) in zip(Sizes._fields, given, priors, strict=True)
+        for key, own, (needed, dims, prior) in zip(Sizes._fields, given, priors, strict=True)
     )
 
 
