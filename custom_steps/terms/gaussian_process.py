@@ -117,7 +117,7 @@ class ProcessUpdater(CollapsedProcess):
         pair = np.array(divmod(chosen, len(lengths)))
 
         def density() -> float:
-            return self.evidence() + prior_slopes(lengths, np.zeros(len(lengths)))
+            return self.evidence()[0] + prior_slopes(lengths, np.zeros(len(lengths)))
 
         restore, before = snapshot(lengths), density()
         lengths[pair, VALUE] = lengths[pair[::-1], VALUE]

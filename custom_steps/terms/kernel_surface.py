@@ -118,20 +118,21 @@ class CollapsedProcess(TermUpdater):
         every = Sizes(length, lengths, amplitude, slope, slopes, wave, waves @ owned, decay)
         return np.concatenate(every, -1)
 
-    def evidence(self) -> float:
-        """The log marginal likelihood, less what no size and no factor on the noise changes."""
+    def evidence(self) -> tuple[float, np.ndarray]:
+        """The log marginal likelihood, less what no size and no factor on the noise changes, and
+        the factor of the knots' prior precision."""
         system, noise = self.system, self.system.noise[0, 0]
         total = self.factor() - np.log(self._sds).sum()
         total += (len(system.weight) * np.log(noise) - noise * system.gram[-1, -1]) / 2
-        self._root = self.P[self.first :, self.first :].copy()
-        if len(self._root) and not upper_factor(self._root, False):
-            return np.nan
-        return total + np.log(self._root.diagonal()).sum()
+        root = self.P[self.first :, self.first :].copy()
+        if len(root) and not upper_factor(root, False):
+            return np.nan, root
+        return total + np.log(root.diagonal()).sum(), root
 
     def gradient(self) -> tuple[float, np.ndarray]:
         """The log evidence, and its slopes by the log sizes and by the noise's log variance."""
         system, first, count = self.system, self.first, len(self.knots)
-        evidence, rows, noise = self.evidence(), len(system.weight), system.noise[0, 0]
+        (evidence, inverse), rows, noise = self.evidence(), len(system.weight), system.noise[0, 0]
         b = self.posterior_mean()
         moments = collapsed.posterior_covariance(system)  # about zero, but for the constant's
         squares = (moments.diagonal()[:first] + b[:first] ** 2) / self._variance[0, 0]
@@ -149,7 +150,7 @@ class CollapsedProcess(TermUpdater):
                     self._ranks, *geometry, system.columns, first, system.weight, mixing, True
                 )[-1]
             )
-            own, inverse = mixing[:, first:-1] / self._variance, self._root
+            own = mixing[:, first:-1] / self._variance
             amplitude -= (self.P[first:, first:] * own).sum() + count
             upper_factor(inverse, True)
             inverse = np.triu(inverse) + np.triu(inverse, 1).T
