@@ -8,6 +8,7 @@ quantities, and come from simulating uniform ranks.
 import sys
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 from scipy import stats
@@ -40,10 +41,11 @@ def _smallest_p(ranks: np.ndarray) -> np.ndarray:
     return tails[seen, np.arange(len(chance))].min((-2, -1))
 
 
-def _quantities(state: dict[str, np.ndarray]) -> np.ndarray:
+def _quantities(state: dict[str, np.ndarray]) -> pd.DataFrame:
     """The mean at three rows, the log likelihood, and each scalar variable."""
-    scalars = [value for value in state.values() if value.ndim == 1]
-    return np.column_stack([state["y mean"][:, :3], state["y logp"].sum(1), *scalars])
+    scalars = {name: value for name, value in state.items() if value.ndim == 1}
+    means = pd.DataFrame(state["y mean"][:, :3]).add_prefix("mean ")
+    return means.assign(log_likelihood=state["y logp"].sum(1), **scalars)
 
 
 def _small(builder: str, outcome: str) -> tuple[pm.Model, int]:
@@ -52,7 +54,10 @@ def _small(builder: str, outcome: str) -> tuple[pm.Model, int]:
     if builder == "regression":
         kind = "binary" if outcome == "binary" else "continuous"
         limits = {"censored": (-0.3, 1.0)} if outcome == "censored" else {}
-        return bnp.regression(data, outcome, ["a", "c"], outcome=kind, **limits), 8
+        # Ranks need nearly independent draws, and the default intercept's prior often puts every
+        # row on one side of a limit, where the chain is slow.
+        sweeps = 8 if outcome == "continuous" else 40
+        return bnp.regression(data, outcome, ["a", "c"], outcome=kind, **limits), sweeps
     free = outcome in ("continuous", "censored", "ordinal", "count")
     noise = "dp" if free and builder == "index" else "normal"
     model = getattr(small_models, builder)(data=data, outcome=outcome, noise=noise, group="school")
@@ -67,7 +72,7 @@ def calibrate(builder: str, outcome: str) -> dict:
         start, joint = model.initial_point(), Joint(model, 1)
         truth, ranks = joint.draw(REPLICATES), []
         step = DefaultSteps(model.value_vars, model, sweeps=sweeps)
-        for replicate, true in enumerate(_quantities(joint.with_fit(truth))):
+        for replicate, true in _quantities(joint.with_fit(truth)).iterrows():
             y = truth["y_observed"][replicate]
             model["y_observed"].set_value(y.astype(model["y_observed"].dtype))
             step.setup_chain(rng, TUNE, DRAWS)
@@ -80,7 +85,7 @@ def calibrate(builder: str, outcome: str) -> dict:
                 name: np.array([point[name] for point in points[-DRAWS:]]) for name in joint.names
             }
             state["y_observed"] = np.tile(y, (DRAWS, 1))
-            ranks.append((_quantities(joint.with_fit(state)) < true).sum(0))
+            ranks.append((_quantities(joint.with_fit(state)) < true).sum())
     found = np.array(ranks).T
     band = np.quantile(_smallest_p(rng.integers(DRAWS + 1, size=(2_000, *found.shape))), 0.01)
     coverage = ((found >= COVERED.start) & (found < COVERED.stop)).mean(1)
@@ -89,4 +94,5 @@ def calibrate(builder: str, outcome: str) -> dict:
         "inside_bands": bool(_smallest_p(found) >= band),
         "coverage_min": coverage.min(),
         "coverage_max": coverage.max(),
+        "least_covered": true.index[coverage.argmin()],
     }
