@@ -1,11 +1,12 @@
 """Geweke's test of each move alone at full length, and again with an error of 10% planted in it.
 
-    python benchmarks/sharpness.py [part of a case's name ...]
+    python benchmarks/sharpness.py [part of a case's name ...] [--error 1.5] [--chains 1000 5000]
 
 Every random number of the move under test is bent as if its log ratio were 1.1 times the true one.
 That needs kernels compiled with a switch, so they get a cache of their own.
 """
 
+import argparse
 import json
 import math
 import os
@@ -105,16 +106,22 @@ def largest(result):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=[""])
+    parser.add_argument("--error", type=float, default=ERROR)
+    parser.add_argument("--chains", nargs="+", type=int, default=CHAINS)
+    given = parser.parse_args()
+    ERROR = given.error
     install()
     for case in single_moves.CASES:
-        if not any(part in "-".join(case) for part in sys.argv[1:] or [""]):
+        if not any(part in "-".join(case) for part in given.parts):
             continue
         with pytest.MonkeyPatch.context() as patch:
-            for chains in CHAINS:
+            for chains in given.chains:
                 wrong = single_moves.run(patch, case, plant, chains=chains, rounds=4)
                 if wrong.failures:
                     break
-            right = single_moves.run(patch, case, chains=CHAINS[1], rounds=4)
+            right = single_moves.run(patch, case, chains=given.chains[:2][-1], rounds=4)
         found = {"case": "-".join(case), "chains": chains, "limit": round(right.limit, 1)}
         found |= {"z": largest(right), "planted_z": largest(wrong)}
         print(
