@@ -17,7 +17,7 @@ class Transformed(LatentIntervals):
     distributions = (TransformedRV,)
     _warping: Warping | None = None
     _warp: Warp | None = None
-    _updates = 0
+    _updates, _period = 0, PERIODS[0]
 
     def read_limits(self) -> None:
         values, limits = self.values, source(self.z.limits)
@@ -43,13 +43,8 @@ class Transformed(LatentIntervals):
     def moves_limits(self) -> bool:
         return self._warping is not None
 
-    def _period(self, warping: Warping) -> int:
-        """It should cost about as much as the mean's moves between two of its own."""
-        return int(np.clip(warping.cost() * len(self.y) / (1 + self.mean.cost()), *PERIODS))
-
     def own_cost(self) -> float:
-        warping = self._warping
-        return super().own_cost() + (warping.cost() / self._period(warping) if warping else 0)
+        return super().own_cost() + (self._warping.cost() / self._period if self._warping else 0)
 
     def disperse(self) -> None:
         super().disperse()
@@ -60,7 +55,12 @@ class Transformed(LatentIntervals):
 
     def before_labels(self, first: bool) -> None:
         self._updates = 0 if first else self._updates + 1
-        if self._warping and self.summed and self._updates % self._period(self._warping) == 0:
+        if self._warping and self.summed and self._updates % self._period == 0:
+            # It should cost about as much as the mean's moves between two of its own. Its cost
+            # follows the chain's state, which after tuning must not decide what moves are made.
+            if first and self.values.tuning:
+                ratio = self._warping.cost() * len(self.y) / (1 + self.mean.cost())
+                self._period = int(np.clip(ratio, *PERIODS))
             self._move_warp()
             self.set_bounds()
 
