@@ -54,8 +54,7 @@ def _small(builder: str, outcome: str) -> tuple[pm.Model, int]:
     if builder == "regression":
         kind = "binary" if outcome == "binary" else "continuous"
         limits = {"censored": (-0.3, 1.0)} if outcome == "censored" else {}
-        # Ranks need nearly independent draws, and the default intercept's prior often puts every
-        # row on one side of a limit, where the chain is slow.
+        # Ranks need nearly independent draws, which with latent responses take more sweeps.
         sweeps = 8 if outcome == "continuous" else 40
         return bnp.regression(data, outcome, ["a", "c"], outcome=kind, **limits), sweeps
     free = outcome in ("continuous", "censored", "ordinal", "count")
