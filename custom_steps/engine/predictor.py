@@ -7,6 +7,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.scalar import Add, Mul, Neg, Sub, TrueDiv
 
+from bnpreg.custom_steps.engine.separation import Separation
+from bnpreg.custom_steps.engine.span import Span
 from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.engine.working import Multiplied, OneResponse, Working
@@ -76,6 +78,7 @@ class Predictor:
         self._moves = [move for term in self.terms for move in term.moves]
         self._prior_moves = [move for term in self.terms for move in term.prior_moves]
         self.moving = bool(self._moves)
+        self._separation: Separation | None = None
         self._translation = self._values.move("translation", self._translate)
         self._levels = [
             [
@@ -106,11 +109,24 @@ class Predictor:
     def sweep(self) -> None:
         if self.work.surrogate:
             self.work.surrogate.sweep(self.terms)
+            if self.work.surrogate.separated():
+                self._separate()
         else:
             for move in self._moves:
                 move()
         for move in self._prior_moves if self.work.thorough else ():
             move()
+
+    def _separate(self) -> None:
+        self._separation = self._separation or Separation(self._values, self.work, self.spans)
+        for move in self._separation.moves:
+            move()
+            self.evaluate()
+
+    def spans(self) -> list[Span]:
+        """Its terms', over all the rows."""
+        spans = ((term, span) for term in self.terms if (span := term.span()))
+        return [span._replace(columns=term.work.spread(span.columns)) for term, span in spans]
 
     def level(self) -> TermUpdater | None:
         """A term that has a constant, against which the family can trade its own."""

@@ -20,17 +20,20 @@ from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.surrogate import Fit, assess, keep, log_tie, offer, refit, tie
 
 BURN_IN = 30  # sweeps; far from the posterior, a surrogate that follows the chain would stall it
+FLAT = 0.02  # a row's precision, over that of the likelihood's scale
 
 
 @dataclass
 class Seen:
-    """Where tuning has seen each row's predictor, and how often whole sweeps pass."""
+    """Where tuning has seen each row's predictor, how often whole sweeps pass, and the share of
+    rows whose likelihood is flat there."""
 
     centre: np.ndarray
     above: np.ndarray
     below: np.ndarray
     sweeps: int = 0
     passes: PassRate = field(default_factory=PassRate)
+    flat: PassRate = field(default_factory=lambda: PassRate(0.0))
 
 
 class Surrogate:
@@ -62,6 +65,8 @@ class Surrogate:
         gain = adapting * 3 / (3 + max(self.state.sweeps - self._burn_in, 1))
         self._refit(gain, changed or adapting)
         self._offer()
+        if adapting:
+            self.state.flat.learn(np.mean(fit.precision * self.scale**2 < FLAT))
         if self.burning_in():  # Added noise keeps a poor start from bending to a few heavy rows.
             noise = np.mean(fit.residual**2) * 0.5 ** max(self.state.sweeps - BURN_IN / 2, 0)
             fit.weight[:] = 1 / (1 / fit.weight + noise)
@@ -69,6 +74,10 @@ class Surrogate:
     def _stepwise(self) -> float:
         """The share of sweeps that correct each move."""
         return min(0.03 + (2.5 * (1 - self.state.passes.share)) ** 3, 1)
+
+    def separated(self) -> bool:
+        """Whether many rows are predicted beyond doubt, and sweeps fail for it."""
+        return self.state.flat.share > 1 / 3 > self.state.passes.share
 
     def cost(self) -> float:
         """Of a sweep's corrections, in rough nanoseconds a row."""

@@ -2,23 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.moves import Move
+from bnpreg.custom_steps.engine.span import Scale, Span
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.engine.working import Working
-
-
-class Span(NamedTuple):
-    """Columns by rows, the curvature and slope of their coefficients' log prior, and its shift."""
-
-    columns: np.ndarray
-    curvature: np.ndarray
-    slope: np.ndarray
-    shift: Callable[[np.ndarray], None]
 
 
 class TermUpdater:
@@ -103,10 +95,14 @@ class TermUpdater:
         raise NotImplementedError
 
     def span(self) -> Span | None:
-        """All the coefficients with a normal prior, for a move of the family's to carry along."""
+        """All the coefficients with a normal prior, for another's move to carry along."""
         if (columns := self.columns()) is None:
             return None
-        return Span(columns, *self.linear_prior(0), partial(self.shift, 0))
+        return Span(columns, *self.linear_prior(0), partial(self.shift, 0), self.scales())
+
+    def scales(self) -> list[Scale]:
+        """Those of its span."""
+        return []
 
     def prior_rows(self) -> tuple[int, np.ndarray]:
         """How many rows its prior adds to the variance `scaled_by`, and their scatter matrix."""

@@ -3,12 +3,17 @@
 The noise's variables need those responses. The mean's terms mix far better without them.
 """
 
+from functools import partial
+from itertools import product
+
 import numpy as np
 
+from bnpreg.custom_steps.engine.separation import STRIDES
 from bnpreg.custom_steps.engine.surrogate import BURN_IN, Surrogate
+from bnpreg.custom_steps.engine.values import multiply, snapshot
 from bnpreg.custom_steps.families.latent_normal import LatentNormal
 from bnpreg.custom_steps.kernels import latent
-from bnpreg.custom_steps.kernels.families import Intervals
+from bnpreg.custom_steps.kernels.families import HALF_LOG_2PI, NARROW, Intervals, measure
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
 from bnpreg.models.families.ordinal import Cutpoints, cutpoints_from
 from bnpreg.models.families.outcomes import CensoredRV, CountRV, OrdinalRV
@@ -33,6 +38,7 @@ class LatentIntervals(LatentNormal):
             self.dp or self.covariance.free or self.log_variance or self.moves_limits()
         )
         self._move_cutpoints = self.values.move("cutpoints", self._update_cutpoints)
+        self._move_walls = self.values.move("walls", self._update_walls)
         self.set_bounds()
         self.work.approximate = not self._exact.all()
 
@@ -110,6 +116,8 @@ class LatentIntervals(LatentNormal):
             if self._free_gaps:
                 self._move_cutpoints()
         if summed and not self.work.surrogate:
+            if self._surrogate and self._surrogate.separated() and self._noisy:
+                self._move_walls()
             # A fit to earlier noise would tie the kernel to the chain's past.
             self._sum_out(self._noisy or self.new_data)
         elif summed and self._surrogate and self.values.tuning:
@@ -130,14 +138,46 @@ class LatentIntervals(LatentNormal):
         rows, self._cut = self.rows, np.empty(0)
         latent.update_cutpoints(self.values.state, self._gaps, *given, rows.residual, rows.weight)
 
-    def _sum_out(self, changed: bool) -> None:
-        """Sum the latent responses out, given the rows' atoms."""
+    def _update_walls(self, reverse: bool) -> None:
+        """Move the noise's scale and the cutpoints with the latent responses summed out.
+
+        Where the classes lie far apart, those would hold both nearly still.
+        """
+        values, rows = self.values, self.rows
+        moved = rows.root, rows.location, rows.precision, rows.weight, rows.residual
+        gaps = self._gaps if self._gaps is not None and self._free_gaps else ()
+        proposals = [self.multiply_noise] * bool(self.scale()) + [partial(multiply, g) for g in gaps]
+        present = self._log_likelihood()
+        for propose, stride in product(proposals, STRIDES):
+            restores = values.snapshot(), snapshot(*moved)
+            ratio = propose(stride * values.rng.standard_normal())
+            if values.accept(ratio + (proposed := self._log_likelihood()) - present):
+                present = proposed
+            else:
+                for restore in restores:
+                    restore()
+        self.set_bounds()
+
+    def _log_likelihood(self) -> float:
+        self.set_bounds()
+        mean, (lower, upper, root, _) = self._set_family(), self._family
+        total = measure(self._family, mean, *np.empty((2, len(mean))))
+        narrow = (upper - lower) * root < NARROW  # whose constants the kernel leaves out
+        widths = np.where(self._exact, 1, upper - lower)[narrow] * root[narrow]
+        return total + np.sum(np.log(widths) - HALF_LOG_2PI)
+
+    def _set_family(self) -> np.ndarray:
+        """Give it the rows' atoms, and return the mean."""
         rows, work, family = self.rows, self.work, self._family
         shift = rows.location / rows.root if self.dp and self.dp.skew else 0.0
         np.subtract(self._bounds[0], shift, out=family.lower)
         np.subtract(self._bounds[1], shift, out=family.upper)
         np.sqrt(rows.weight, out=family.root)
-        mean = work.latent[0] - rows.residual - shift
+        return work.latent[0] - rows.residual - shift
+
+    def _sum_out(self, changed: bool) -> None:
+        """Sum the latent responses out, given the rows' atoms."""
+        work, family, mean = self.work, self._family, self._set_family()
         if self._surrogate is None:
             self._surrogate = Surrogate(self.values, work, family, mean, 0.3 / family.root)
             changed = True

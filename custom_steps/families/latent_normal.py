@@ -83,6 +83,18 @@ class LatentNormal(FamilyUpdater):
             return self.covariance
         return self.dp if self.dp and self.dp.owned else None
 
+    def multiply_noise(self, log_factor: float) -> float:
+        """Multiply its variance through `scale`, and return the change in the log prior."""
+        rows, scale, factor = self.rows, self.scale(), np.exp(log_factor)
+        assert scale is not None
+        self.release()
+        ratio = scale.multiply(log_factor)
+        if scale is self.dp:
+            rows.precision[:] /= factor
+            rows.location[:] *= factor**0.5
+        self.restore(evaluate=False)
+        return ratio
+
     def _set_roots(self) -> None:
         if self.log_variance:
             self._stretch = np.exp(-0.5 * self.log_variances.clip(-self.limit, self.limit))

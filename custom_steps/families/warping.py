@@ -12,8 +12,7 @@ import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve
 
 from bnpreg.custom_steps.engine.hamiltonian import Metric, trajectory
-from bnpreg.custom_steps.engine.predictor import Predictor
-from bnpreg.custom_steps.engine.term import Span
+from bnpreg.custom_steps.engine.span import joined
 from bnpreg.custom_steps.engine.values import fixed
 from bnpreg.custom_steps.families.latent_normal import LatentNormal
 from bnpreg.custom_steps.kernels.mixture import log_heights
@@ -30,24 +29,6 @@ class Reference(Metric):
     """With the rows' usual precisions, which unlike their present ones the move leaves alone."""
 
     weight: Any = 0.0
-
-
-def _span(predictor: Predictor | None, rows: int) -> Span:
-    """Those of all its terms, as one."""
-    terms = predictor.terms if predictor else []
-    spans = [own._replace(columns=t.work.spread(own.columns)) for t in terms if (own := t.span())]
-    if len(spans) == 1:
-        return spans[0]
-    spans.append(Span(np.empty((0, rows)), np.empty((0, 0)), np.empty(0), len))  # type: ignore[arg-type]
-    columns, curvatures, slopes, shifts = zip(*spans, strict=True)
-
-    def shift(amounts: np.ndarray) -> None:
-        for own, part in zip(
-            shifts, np.split(amounts, np.cumsum([*map(len, slopes)])), strict=False
-        ):
-            own(part)
-
-    return Span(np.vstack(columns), block_diag(*curvatures), np.concatenate(slopes), shift)
 
 
 class Warping:
@@ -81,11 +62,9 @@ class Warping:
         hats[cells + 1, rows] = share = (latent - heights[cells]) / rises[cells]
         hats[cells, rows] = 1 - share
 
-        self._mean, self._variance = (
-            _span(family.mean, len(rows)),
-            _span(family.log_variance, len(rows)),
-        )
-        X, curvature, slope, _ = self._mean
+        self._mean = joined(family.mean.spans(), len(rows))
+        self._variance = joined(family.log_variance.spans() if family.log_variance else [], len(rows))
+        X, curvature, slope, *_ = self._mean
         self._follow = np.empty((0, len(heights)))
         if family.values.tuning or not np.array_equal(X, self._columns):
             self._columns = np.array(X, order="C")
@@ -132,7 +111,7 @@ class Warping:
         """Under a standard normal in place of the scale's prior, which `__call__` corrects."""
         (own, (scale, _), shifts), (mean, sd) = self._split(position), self._prior
         logp, heights, by_error, by_variance = self._rows(position)
-        change, (_, curvature, slope, _) = heights - self._heights, self._variance
+        change, (_, curvature, slope, *_) = heights - self._heights, self._variance
         pulls = self._slope - self._curvature @ change, slope - curvature @ shifts
         logp += (change @ (self._slope + pulls[0]) + shifts @ (slope + pulls[1])) / 2
         logp += self._counts @ np.log(np.diff(heights)) - (((own - mean) / sd) ** 2).sum() / 2

@@ -10,7 +10,8 @@ from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.clusters import centred_normal, recognise
 from bnpreg.custom_steps.engine.moves import Move
-from bnpreg.custom_steps.engine.term import Span, TermUpdater
+from bnpreg.custom_steps.engine.span import Span
+from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import SHARE_PRIORS, Values, fixed
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import population

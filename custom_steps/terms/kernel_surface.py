@@ -1,17 +1,21 @@
 """A Gaussian process as a regression whose coefficients are integrated out."""
 
+from functools import partial
+from itertools import pairwise
+
 import numpy as np
 from pytensor.graph.basic import Variable
 
+from bnpreg.custom_steps.engine.span import Scale
 from bnpreg.custom_steps.engine.term import TermUpdater
-from bnpreg.custom_steps.engine.values import Values
+from bnpreg.custom_steps.engine.values import Values, multiply
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import collapsed
 from bnpreg.custom_steps.kernels.lapack import upper_factor
 from bnpreg.custom_steps.kernels.multilevel import weight_ratio
 from bnpreg.custom_steps.kernels.plate import plate_columns, plate_pull
 from bnpreg.custom_steps.kernels.products import cross
-from bnpreg.custom_steps.kernels.slice import VALUE
+from bnpreg.custom_steps.kernels.slice import FREE, VALUE
 from bnpreg.models.graph import parameters, source
 from bnpreg.models.terms.coefficients import Coefficients
 from bnpreg.models.terms.gaussian_process import NUGGET, KernelSurface, Sizes, column_sds
@@ -199,6 +203,11 @@ class CollapsedProcess(TermUpdater):
 
     def columns(self) -> np.ndarray:
         return self.design
+
+    def scales(self) -> list[Scale]:
+        sizes, ends = self.sizes, (1, 1 + len(self._z), self.first, None)
+        every = zip(pairwise(ends), (sizes.slope_sd, sizes.wave_sd, sizes.amplitude), strict=True)
+        return [Scale(slice(*at), partial(multiply, own[0])) for at, own in every if own[0, FREE]]
 
     def linear_prior(self, response: int) -> tuple[np.ndarray, np.ndarray]:
         precision = self.P / self._variance

@@ -9,13 +9,14 @@ from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.clusters import centred_normal
 from bnpreg.custom_steps.engine.moves import Move, StepSize
-from bnpreg.custom_steps.engine.term import Span, TermUpdater
-from bnpreg.custom_steps.engine.values import Values
+from bnpreg.custom_steps.engine.span import Scale, Span
+from bnpreg.custom_steps.engine.term import TermUpdater
+from bnpreg.custom_steps.engine.values import Values, multiply
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import direction, spline
 from bnpreg.custom_steps.kernels.arithmetic import backward
 from bnpreg.custom_steps.kernels.jit import bind
-from bnpreg.custom_steps.kernels.slice import VALUE
+from bnpreg.custom_steps.kernels.slice import FREE, VALUE
 from bnpreg.custom_steps.kernels.spline_hamiltonian import update_coefficients
 from bnpreg.custom_steps.terms.direction import STRETCH, TRAJECTORY, Direction
 from bnpreg.custom_steps.terms.selection import Selection, can_select
@@ -238,8 +239,8 @@ class SplineUpdater(TermUpdater):
     def span(self) -> Span | None:
         if not self.prior:
             return None
-        curve, chosen = self.spline, np.flatnonzero(self.spline.included)
-        first, sds = len(curve.polynomial), np.full(len(chosen), self.prior.slab[VALUE])
+        curve, slab, chosen = self.spline, self.prior.slab, np.flatnonzero(self.spline.included)
+        first, sds = len(curve.polynomial), np.full(len(chosen), slab[VALUE])
         columns = np.empty((first + len(chosen), len(self.u)))
         for column, at in zip(columns, [*range(first), *first + chosen], strict=True):
             unit = np.eye(1, first + len(curve.knots), at)[0]
@@ -251,9 +252,14 @@ class SplineUpdater(TermUpdater):
             curve.coefficients[chosen] += amounts[first:]
             self.evaluate()
 
+        def stretch(t: float) -> float:
+            curve.coefficients[curve.included == 0] *= np.exp(t)
+            return multiply(slab, t)
+
+        scales = [Scale(slice(first, None), stretch)] * bool(slab[FREE])
         precision = np.concatenate([self.prior.sd, sds]) ** -2
         gaps = np.concatenate([self.prior.mean - curve.polynomial, -curve.coefficients[chosen]])
-        return Span(columns, np.diag(precision), precision * gaps, shift)
+        return Span(columns, np.diag(precision), precision * gaps, shift, scales)
 
     def linear_prior(self, response: int) -> tuple[np.ndarray, np.ndarray]:
         assert self.prior is not None
