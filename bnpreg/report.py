@@ -18,7 +18,7 @@ from bnpreg.evaluation import average
 from bnpreg.evaluator import draws_of
 from bnpreg.intervals import PROB, check_prob, interval
 from bnpreg.models.constants import is_random
-from bnpreg.models.families.student import StudentVariances
+from bnpreg.models.families.student import StudentAtoms
 from bnpreg.models.graph import made_by, parameters
 from bnpreg.new_groups import spreads_of
 from bnpreg.structure import latent_of, noise_variance
@@ -78,8 +78,9 @@ def _noise(view: View, posterior: xr.Dataset) -> Iterator[tuple[str, np.ndarray]
             yield from ((f"sd({name})", sds[..., j] * stretch) for j, name in named)
             for (i, one), (j, other) in combinations(named, 2):
                 yield f"corr({one}, {other})", C[..., i, j] / (sds[..., i] * sds[..., j])
-        if made_by(z.variances, StudentVariances):
-            yield "df", draws_of(view.model, posterior, z.variances.owner.inputs[0])
+        if made_by(z.variances, StudentAtoms):
+            df, skew = (draws_of(view.model, posterior, v) for v in z.variances.owner.inputs[:2])
+            yield from [("df", df), *[("skew", skew)] * bool(skew.any())]
     roles = {
         pm.Normal: {"sd": 1},
         pm.StudentT: {"scale": 2, "df": 0},
@@ -94,7 +95,7 @@ def _noise_line(rv: Any) -> str:
     """A builder may have chosen the noise from the data."""
     if not (z := latent_of(rv)) or not is_random(noise_variance(z)):
         return ""
-    kind = "Student" if made_by(z.variances, StudentVariances) else "Normal"
+    kind = "Student" if made_by(z.variances, StudentAtoms) else "Normal"
     if is_random(z.sticks):
         kind = "Skewed DP" if is_random(z.locations) else "DP"
     return f"{kind} noise{' whose variance varies' * is_random(z.log_variance)}.\n"

@@ -12,7 +12,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
 
 from bnpreg.models.constants import evaluate, is_random
-from bnpreg.models.dirichlet import log_weights
+from bnpreg.models.dirichlet import mixture_variance
 from bnpreg.models.families.outcomes import ContinuousRV, Latent
 from bnpreg.models.graph import made_by, parameters, source
 from bnpreg.models.terms.effects import AtomOf, Columns, Effects, population
@@ -58,9 +58,7 @@ def latent_of(rv: Variable) -> Latent | None:
 
 def noise_variance(z: Latent) -> Variable:
     """The variance or covariance of the errors, where the log variance is zero."""
-    weights = pt.exp(log_weights(z.sticks))
-    gaps = z.locations - (weights * z.locations).sum()
-    return z.variance * (weights * (z.floor + z.variances + gaps**2)).sum()
+    return z.variance * mixture_variance(z.sticks, z.floor + z.variances, z.locations)
 
 
 @dataclass(frozen=True)

@@ -73,3 +73,8 @@ def stick_breaking(
     alpha = parameter(f"{name}_concentration", concentration, lambda: pm.Gamma.dist(2, 2 / mean))
     sticks = pm.Exponential(f"{name}_sticks", alpha, dims=coordinate(f"{name}_stick", atoms - 1))
     return ours(sticks), coordinate(f"{name}_atom", atoms)
+
+
+def mixture_variance(sticks: Any, variances: Any, locations: Any) -> TensorVariable:
+    weights = pt.exp(log_weights(pt.as_tensor(sticks)))
+    return (weights * (variances + (locations - (weights * locations).sum()) ** 2)).sum()

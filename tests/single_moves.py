@@ -9,6 +9,7 @@ from small_models import TWO, around, index, surface, table
 
 import bnpreg as bnp
 from bnpreg.custom_steps.assignment import DefaultSteps
+from bnpreg.custom_steps.engine import separation
 from bnpreg.custom_steps.engine.moves import Move
 from bnpreg.custom_steps.engine.surrogate import Surrogate
 from bnpreg.custom_steps.terms import gaussian_process, group_level
@@ -104,6 +105,14 @@ MODELS = {
         lambda: curve("f") + line(), y=SPIKED, variance=T["variance"], **LEARN
     ),
     "dp transform": lambda: by_hand(groups, skew=True, spread=around(0.5), **DP, **LEARN),
+    "skewed t": lambda: by_hand(process, **T | {"skew": pm.Normal.dist(0.5, 1)}),
+    "separated": lambda: by_hand(
+        lambda: process(amplitude=around(6, 0.6)) + line(),
+        y=DATA["binary"].to_numpy(),
+        outcome="binary",
+    ),
+    "separated surface": lambda: surface(data=DATA, outcome="ordinal", priors=QUIET),
+    "separated counts": lambda: index(data=DATA, outcome="count", noise="dp_skew"),
     "index": lambda: index(data=DATA, priors=QUIET, degree=2),
     "repeated": lambda: index(data=REPEATED, priors=QUIET, group="school", effects="dp_mixture"),
     "partly repeated": lambda: index(
@@ -150,6 +159,7 @@ MODELS = {
         line, lambda: groups(slopes=None), skew=True, spread=around(0.5), **DP
     ),
 }
+SEPARATION = {"between walls", "stretch", "walls"}
 # A model, then any moves that hold the one under test, and then that one.
 CASES = [
     ("process", "process"),
@@ -160,6 +170,16 @@ CASES = [
     ("student", "process", "process: sizes"),
     ("student", "degrees of freedom"),
     ("student", "transform"),
+    ("skewed t", "skew"),
+    ("skewed t", "variance"),
+    ("skewed t", "process", "process: sizes"),
+    ("separated", "between walls"),
+    ("separated", "stretch"),
+    ("separated surface", "stretch"),
+    ("separated surface", "walls"),
+    ("separated counts", "walls"),
+    ("counts", "between walls"),
+    ("counts", "stretch"),
     ("spiked", "transform"),
     ("dp transform", "transform"),
     ("index", "spline"),
@@ -253,6 +273,8 @@ def run(patch, case, plant=None, **options):
     patch.setattr(gaussian_process, "SHARE", 1.0)
     patch.setattr(group_level, "WORTH", 1)
     patch.setattr(Surrogate, "_stepwise", lambda self: 1.0)
+    patch.setattr(Surrogate, "separated", lambda self: case[-1] in SEPARATION)
+    patch.setattr(separation, "WORTH", np.inf)
     result = geweke.run(model, step, joint=joint_of(case[0]), every_element=False, **options)
     assert ran == set(names)
     assert len(result.stuck) < len(step.vars)

@@ -9,7 +9,7 @@ from bnpreg.custom_steps.kernels.block_sds import BlockSd
 from bnpreg.custom_steps.kernels.mixture_slopes import mixture_slopes
 from bnpreg.custom_steps.kernels.slice import LOG_SQUARE, VALUE
 from bnpreg.models.dirichlet import log_weights
-from bnpreg.models.families.student import STICKS, log_variances
+from bnpreg.models.families.student import STICKS, locations, log_variances
 from bnpreg.models.terms.gaussian_process import matern
 
 pytestmark = pytest.mark.usefixtures("interpreted")
@@ -77,14 +77,15 @@ def test_a_blocks_sd_has_the_dense_evidence():
 
 def test_a_mixtures_density_and_slopes():
     rng = np.random.default_rng(0)
-    (heights, locations, logs, turns), errors = rng.normal(size=(4, 5)), 3 * rng.normal(size=700)
+    (heights, locations, logs, *turns), errors = rng.normal(size=(5, 5)), 3 * rng.normal(size=700)
 
     def dense(shift=0.0, turn=0.0):
-        squares = (errors[:, None] + shift - locations) ** 2 * np.exp(-logs - turn * turns)
-        return special.logsumexp(heights - turn * turns / 2 - squares / 2, 1)
+        gaps = errors[:, None] + shift - locations - turn * turns[1]
+        squares = gaps**2 * np.exp(-logs - turn * turns[0])
+        return special.logsumexp(heights - turn * turns[0] / 2 - squares / 2, 1)
 
     slopes = np.empty((2, len(errors)))
-    total = mixture_slopes(heights, locations, np.exp(-logs), turns, errors, slopes)
+    total = mixture_slopes(heights, locations, np.exp(-logs), np.array(turns), errors, slopes)
     assert total == pytest.approx(dense().sum(), rel=1e-9)
     assert slopes[0] == pytest.approx((dense(1e-6) - dense(-1e-6)) / 2e-6, abs=1e-5)
     assert slopes[1] == pytest.approx((dense(0, 1e-6) - dense(0, -1e-6)) / 2e-6, abs=1e-5)
@@ -96,3 +97,11 @@ def test_the_mixture_is_students_t(df):
     sds, weights = np.exp(log_variances(df)[0] / 2), np.exp(log_weights(STICKS, np))
     found = special.ndtr(stats.t.ppf(levels, df)[:, None] / sds) @ weights
     assert found == pytest.approx(levels, rel=0.05)
+
+
+@pytest.mark.parametrize(("df", "skew"), [(3, -0.7), (8, 0.5)])
+def test_with_skew_it_is_the_noncentral_t(df, skew):
+    levels, logs = np.array([0.01, 0.05, 0.5, 0.95, 0.99]), log_variances(df)[0]
+    gaps = stats.nct.ppf(levels, df, skew)[:, None] - skew - locations(logs, skew, np)
+    found = special.ndtr(gaps / np.exp(logs / 2)) @ np.exp(log_weights(STICKS, np))
+    assert special.logit(found) == pytest.approx(special.logit(levels), abs=0.05)

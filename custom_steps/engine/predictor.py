@@ -8,7 +8,6 @@ from pytensor.graph.basic import Variable
 from pytensor.scalar import Add, Mul, Neg, Sub, TrueDiv
 
 from bnpreg.custom_steps.engine.separation import Separation
-from bnpreg.custom_steps.engine.span import Span
 from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.engine.working import Multiplied, OneResponse, Working
@@ -91,7 +90,8 @@ class Predictor:
 
     def cost(self) -> float:
         """Of a sweep, in rough nanoseconds."""
-        return sum(term.cost() * len(term.work.weight) for term in self.terms)
+        total = sum(term.cost() * len(term.work.weight) for term in self.terms)
+        return total + (self._separation.cost() if self._separation else 0)
 
     def evaluate(self, entering: bool = False) -> np.ndarray:
         """The sum of the terms, as responses by rows."""
@@ -110,23 +110,15 @@ class Predictor:
         if self.work.surrogate:
             self.work.surrogate.sweep(self.terms)
             if self.work.surrogate.separated():
-                self._separate()
+                self._separation = self._separation or Separation(
+                    self._values, self.work, self.terms
+                )
+                self._separation.sweep()
         else:
             for move in self._moves:
                 move()
         for move in self._prior_moves if self.work.thorough else ():
             move()
-
-    def _separate(self) -> None:
-        self._separation = self._separation or Separation(self._values, self.work, self.spans)
-        for move in self._separation.moves:
-            move()
-            self.evaluate()
-
-    def spans(self) -> list[Span]:
-        """Its terms', over all the rows."""
-        spans = ((term, span) for term in self.terms if (span := term.span()))
-        return [span._replace(columns=term.work.spread(span.columns)) for term, span in spans]
 
     def level(self) -> TermUpdater | None:
         """A term that has a constant, against which the family can trade its own."""

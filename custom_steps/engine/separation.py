@@ -4,7 +4,7 @@ Most rows' likelihoods are then flat, and the rest are walls, which no normal su
 prior decides how far the coefficients range between the walls, so its scales must move with them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,51 +12,77 @@ import numpy as np
 
 from bnpreg.custom_steps.engine.hamiltonian import Metric, trajectory
 from bnpreg.custom_steps.engine.span import Span, joined
+from bnpreg.custom_steps.engine.term import TermUpdater, spans_of
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels.families import measure
 
 LENGTH = 2.5  # of a trajectory, in posterior sds
 NUDGE = 1e-4  # of the likelihood's scale, for a difference
+WORTH = 2  # times the cost of the rest of a sweep
 STRIDES = 0.1, 0.4, 1.5  # the sds of successive proposals for a log factor
 
 
 @dataclass
 class Walls(Metric):
-    """With each row's usual curvature, in units of the likelihood's scale."""
+    """What tuning learns beside the step."""
 
-    weight: Any = 0.0
+    weight: Any = 0.0  # each row's usual curvature, in units of the likelihood's scale
+    share: float = 1.0  # of the sweeps that have the moves
+    cost: float = 0.0
 
 
 class Separation:
-    def __init__(self, values: Values, work: Working, spans: Callable[[], Sequence[Span]]) -> None:
-        self._values, self._work, self._spans, self._walls = values, work, spans, Walls(LENGTH)
-        self._logs, self._slopes = np.zeros((2, len(work.weight)))
-        self.moves = [
+    def __init__(self, values: Values, work: Working, terms: Sequence[TermUpdater]) -> None:
+        self._values, self._work, self._terms, self._walls = values, work, terms, Walls(LENGTH)
+        self._surrogate, (self._logs, self._slopes) = (
+            work.surrogate,
+            np.zeros((2, len(work.weight))),
+        )
+        self._moves = (
             values.move("between walls", self._glide, self._walls),
             values.move("stretch", self._stretch),
-        ]
+        )
+
+    def _plan(self, size: int) -> None:
+        """Among many groups, only some sweeps can afford these moves."""
+        walls, rows = self._walls, len(self._logs)
+        full = 1e6 + size**3 / 10 + (200 + size * (10 + size / 20)) * rows
+        rest = (self._surrogate.cost() + sum(term.cost() for term in self._terms)) * rows
+        walls.share = min(WORTH * rest / full, 1)
+        walls.cost = walls.share * full
+
+    def cost(self) -> float:
+        """Of a sweep, in rough nanoseconds."""
+        return self._walls.cost
+
+    def sweep(self) -> None:
+        for move in self._moves * bool(self._values.rng.random() < self._walls.share):
+            move()
+            for term in self._terms:
+                term.evaluate()
 
     def _measure(self, change: Any) -> float:
         """The log likelihood after a change in the predictor."""
-        surrogate = self._work.surrogate
+        surrogate = self._surrogate
         return measure(surrogate.rows, surrogate.fit.mean + change, self._logs, self._slopes)
 
     def _shift(self, span: Span, amounts: np.ndarray) -> None:
         span.shift(amounts)
         self._work.residual -= amounts @ span.columns
-        self._work.surrogate.adopt()
+        self._surrogate.adopt()
 
     def _glide(self, reverse: bool) -> None:
         """Hamiltonian Monte Carlo on all the coefficients."""
-        values, walls, scale = self._values, self._walls, self._work.surrogate.scale
-        span = joined(self._spans(), len(self._logs))
+        values, walls, scale = self._values, self._walls, self._surrogate.scale
+        span = joined(spans_of(self._terms), len(self._logs))
         if values.tuning or not walls.seen:
             self._measure(NUDGE * scale)
             beyond = self._slopes.copy()
             self._measure(0.0)
             curvature = np.maximum(self._slopes - beyond, 0) * scale / NUDGE
             walls.weight += (curvature - walls.weight) * 3 / (3 + walls.seen)
+            self._plan(len(span.slope))
             walls.seen += 1
 
         def density(amounts: np.ndarray) -> tuple[float, np.ndarray]:
@@ -73,7 +99,7 @@ class Separation:
         """Multiply a term's coefficients about their prior means, with their priors' scales: all
         together, and then those of each scale."""
         values = self._values
-        for span in (span for span in self._spans() if span.scales):
+        for span in (span for span in spans_of(self._terms) if span.scales):
             gaps, loose = -np.linalg.solve(span.curvature, span.slope), np.ones(len(span.slope))
             for scale in span.scales:
                 loose[scale.which] = 0

@@ -107,3 +107,9 @@ class TermUpdater:
     def prior_rows(self) -> tuple[int, np.ndarray]:
         """How many rows its prior adds to the variance `scaled_by`, and their scatter matrix."""
         raise NotImplementedError
+
+
+def spans_of(terms: Sequence[TermUpdater]) -> list[Span]:
+    """Each over all the rows."""
+    spans = ((term, span) for term in terms if (span := term.span()))
+    return [span._replace(columns=term.work.spread(span.columns)) for term, span in spans]

@@ -39,7 +39,8 @@ class Thinning:
         self._family, self._work = family, family.work
         self._small = len(self._work.weight) <= SMALL
         self._fewest = 4 if self._small else 2
-        self._wanted = self._needed = 1.0
+        self._wanted = self._needed = 1.0  # sweeps for the `TARGET`, and for `ENOUGH`
+        self._hopeless = False
         self.sweeps = sweeps or self._bounded()
         # The first window is burn-in. Each later one corrects the number of sweeps.
         self._ends = [] if sweeps or tune < 50 else [tune * part // 20 for part in (3, 7, 12, 20)]
@@ -49,8 +50,7 @@ class Thinning:
         cost = self._family.cost() + 25_000
         least = 1.6 * (OVERHEAD + self._family.entry_cost() * len(self._work.weight)) / cost
         each = cost / len(self._work.noise) ** 1.25  # Many responses earn a longer wait.
-        needed = min(self._needed, MOST) * (self._needed <= HOPELESS)
-        needed = max(needed, self._fewest * self._small)
+        needed = max(0 if self._hopeless else min(self._needed, MOST), self._fewest * self._small)
         affordable = max(PATIENCE / each, min(needed, BUDGET / each))
         return max(1, round(min(max(self._wanted, least, self._fewest), affordable)))
 
@@ -91,8 +91,8 @@ class Thinning:
         slowest /= 1 + 4 / len(self._history) ** 0.5  # what chance alone would add
         if slowest > TARGET:
             self._wanted, self._slow = self.sweeps * slowest / (TARGET - 0.3), True
-        if self._needed <= HOPELESS:
-            self._needed = self.sweeps * slowest / ENOUGH
+        self._needed = self.sweeps * slowest / ENOUGH
+        self._hopeless |= self._needed > HOPELESS
         # Tuning changes the costs too.
         if (sweeps := self._bounded()) != self.sweeps:
             self.sweeps, self._history = sweeps, []

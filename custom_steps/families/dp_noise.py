@@ -37,6 +37,7 @@ class NoiseMixture:
         placed = is_random(z.locations) or values.constant(z.locations).any()
         locations = (z.locations, rv) if placed else None
         floor, self.skew = float(values.constant(source(z.floor))), bool(locations)
+        self.follows_scale = not self.skew
         mixture, self.owned = recognise(
             values, (z.sticks, rv), locations, (z.variances, rv), floor, dimension
         )
@@ -57,7 +58,7 @@ class NoiseMixture:
 
     def place(self) -> np.ndarray:
         """Its atoms are variables, and follow no degrees of freedom."""
-        return np.zeros(len(self.mixture.variances))
+        return np.zeros((2, len(self.mixture.variances)))
 
     def update(self, first: bool, thorough: bool) -> None:
         """Draw each row's atom, and give the row its precision and location."""
@@ -130,7 +131,8 @@ class NoiseMixture:
         term.shift(0, -amount * typical)
 
     def watch(self) -> list[np.ndarray]:
-        """Given their labels, narrow atoms at a skewed density's edge pin the mean, and it them."""
+        """The hyperparameters and the number of clusters. With skew, the rows' precision too:
+        given their labels, narrow atoms at the density's edge pin the mean, and it them."""
         mix = self.mixture
         hypers = [own[VALUE] for own in (mix.concentration, mix.shape, mix.rate) if own[FREE]]
         scales = np.log([*hypers, *[self._rows.precision.mean()] * self.skew])

@@ -146,7 +146,9 @@ class LatentIntervals(LatentNormal):
         values, rows = self.values, self.rows
         moved = rows.root, rows.location, rows.precision, rows.weight, rows.residual
         gaps = self._gaps if self._gaps is not None and self._free_gaps else ()
-        proposals = [self.multiply_noise] * bool(self.scale()) + [partial(multiply, g) for g in gaps]
+        proposals = [self.multiply_noise] * bool(self.scale()) + [
+            partial(multiply, g) for g in gaps
+        ]
         present = self._log_likelihood()
         for propose, stride in product(proposals, STRIDES):
             restores = values.snapshot(), snapshot(*moved)

@@ -1,5 +1,6 @@
 """Our own noise blocks: a response with a mean, a log variance, and normal or DP noise."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.models.bounds import Bounded
 from bnpreg.models.constants import is_random
 from bnpreg.models.families.outcomes import ContinuousRV, Latent
-from bnpreg.models.families.student import StudentVariances
+from bnpreg.models.families.student import StudentAtoms
 from bnpreg.models.graph import made_by, parameters, source
 
 
@@ -31,13 +32,14 @@ class LatentNormal(FamilyUpdater):
         scratch = np.ones(n), np.zeros(n), np.ones(n), np.zeros(n, np.int64)
         self.rows = noise.Errors(work.residual[0], work.weight, *scratch, items[0])
         self._standardise, self.uses_blas = bind(noise.standardise, self.rows), self._several
-        kind: Any = StudentNoise if made_by(source(z.variances), StudentVariances) else NoiseMixture
+        kind: Any = StudentNoise if made_by(source(z.variances), StudentAtoms) else NoiseMixture
         self.dp = (
             kind(values, self.rv, self.rows, items, d) if values.array(z.sticks).size else None
         )
         self._add_log_variance(source(z.log_variance))
         skew = bool(self.dp and self.dp.skew)
-        self.covariance = Covariance(values, z.variance, self.rv, self.terms, not skew)
+        free = not self.dp or self.dp.follows_scale
+        self.covariance = Covariance(values, z.variance, self.rv, self.terms, free)
         if self.covariance.free and not (self._several or self.covariance.terms):
             work.rescale = self._rescale
         self._move_covariance = values.move("variance", self._update_covariance)
@@ -159,22 +161,35 @@ class LatentNormal(FamilyUpdater):
             self.restore(evaluate=False)
 
     def _update_covariance(self, reverse: bool) -> None:
-        rows, work, root = self.rows, self.work, self.root()
-        scatter = (work.residual * work.weight) @ work.residual.T / root**2
+        work, matrix, root = self.work, self.covariance.matrix, self.root()
+        scatter, restore = (
+            (work.residual * work.weight) @ work.residual.T / root**2,
+            snapshot(matrix),
+        )
         self.covariance.update(len(work.weight), scatter)
         if self._several:
-            work.noise[:] = np.linalg.inv(self.covariance.matrix)
-        else:
-            rows.root[:] *= self.root() / root
-            rows.weight[:] *= (self.root() / root) ** 2
+            work.noise[:] = np.linalg.inv(matrix)
+        elif not self._follow(2 * math.log(root / self.root()), None):
+            restore()
 
     def _rescale(self, log_factor: float, ratio: float) -> bool:
         restore = snapshot(self.covariance.matrix)
-        if not self.values.accept(ratio + self.covariance.multiply(log_factor)):
+        if not (passed := self._follow(log_factor, ratio + self.covariance.multiply(log_factor))):
             restore()
+        return passed
+
+    def _follow(self, log_factor: float, ratio: float | None) -> bool:
+        """Test a factor on the variance that leaves the atoms' locations in place, and apply it.
+
+        `ratio` is the rest of Metropolis's, or None for a draw that needs no test of its own.
+        """
+        if self.dp and self.dp.skew:
+            if not self.dp.hold_locations(log_factor, ratio or 0.0):
+                return False
+        elif ratio is not None and not self.values.accept(ratio):
             return False
-        self.rows.root[:] *= np.exp(-log_factor / 2)
-        self.rows.weight[:] *= np.exp(-log_factor)
+        self.rows.root[:] *= math.exp(-log_factor / 2)
+        self.rows.weight[:] *= math.exp(-log_factor)
         return True
 
     def _trade_with_atoms(self, reverse: bool) -> None:

@@ -1,10 +1,15 @@
-"""The moves of Student noise, whose atoms follow its degrees of freedom."""
+"""The moves of Student noise, whose atoms follow its degrees of freedom and its skew."""
+
+import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+import pymc as pm
 from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.clusters import recognise
-from bnpreg.custom_steps.engine.moves import StepSize
+from bnpreg.custom_steps.engine.moves import Move, StepSize
 from bnpreg.custom_steps.engine.values import Values, multiply, snapshot
 from bnpreg.custom_steps.kernels import noise
 from bnpreg.custom_steps.kernels.jit import bind
@@ -12,54 +17,85 @@ from bnpreg.custom_steps.kernels.mixture import allocate, log_heights
 from bnpreg.custom_steps.kernels.mixture_slopes import mixture_slopes
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
 from bnpreg.models.families.outcomes import Latent
-from bnpreg.models.families.student import log_variances
+from bnpreg.models.families.student import locations, log_variances
 from bnpreg.models.graph import parameters, source
 
 
 class StudentNoise:
     """It stands where a `NoiseMixture` would, and has no atoms of its own to move."""
 
-    skew = owned = False
+    owned = False
 
     def __init__(
         self, values: Values, rv: Variable, rows: noise.Errors, items: np.ndarray, dimension: int
     ) -> None:
         z, self._values, self._rows = Latent(*parameters(rv)), values, rows
         atoms = source(z.variances)
-        self.df = values.hyper(atoms.owner.inputs[0], *[atoms] * values.graph.only(atoms, rv))
+        df, skew = atoms.owner.inputs[:2]
+        self.skew, alone = source(z.locations).owner is atoms.owner, values.graph.only(atoms, rv)
+        alone = alone and (not self.skew or values.graph.only(source(z.locations), rv))
+        self.df, self._skew = values.hyper(df, *[atoms] * alone), values.array(skew)
         mixture = recognise(values, (z.sticks, rv), None, None, 0.0, dimension)[0]
-        self.mixture = mixture._replace(free_variances=True)
+        self.mixture = mixture._replace(free_variances=True, free_locations=self.skew)
         self._allocate = bind(allocate, values.state, self.mixture, items, None, rows.labels)
-        self._step, self._scratch = StepSize(0.5, 0.44), np.zeros((2, len(rows.root)))
-        self._move = values.move("degrees of freedom", self._move_df, self._step)
+        self._scratch, self._moves = np.zeros((2, len(rows.root))), list[Move]()
+        if self.df[FREE]:
+            self._add_move("degrees of freedom", self.df, partial(multiply, self.df))
+        if free := self.skew and alone and values.can_own(skew, atoms, family=pm.Normal):
+            values.own(skew)
+            self._prior = [values.array(value) for value in parameters(source(skew))]
+            self._add_move("skew", self._skew, self._shift_skew)
+        self.follows_scale = free or not self.skew
         self.place()
 
     def place(self) -> np.ndarray:
-        """Set the atoms from the degrees of freedom, and return their logs' slopes by its log."""
-        logs, slopes = log_variances(self.df[VALUE])
-        np.exp(logs, out=self.mixture.variances)
-        return slopes
+        """Set the atoms, and return the slopes by log df of their log variances and locations."""
+        (logs, turns), mix = log_variances(self.df[VALUE]), self.mixture
+        np.exp(logs, out=mix.variances)
+        mix.locations[:] = locations(logs, self._skew, np)
+        return np.array([turns, (mix.locations + self._skew) * turns / 2])
 
     def _log_likelihood(self) -> float:
         turns, mix = self.place(), self.mixture
         atoms = log_heights(mix), mix.locations, 1 / mix.variances, turns
         return mixture_slopes(*atoms, self._rows.standard, self._scratch)
 
-    def _move_df(self, reverse: bool) -> None:
+    def _shift_skew(self, amount: float) -> float:
+        """Return the change in its log prior."""
+        mean, sd = self._prior
+        self._skew += amount
+        return -amount * (self._skew - mean - amount / 2) / sd**2
+
+    def _add_move(self, name: str, array: np.ndarray, propose: Callable[[float], float]) -> None:
         """By Metropolis, with the labels summed out."""
-        values, restore, before = self._values, snapshot(self.df), self._log_likelihood()
-        ratio = multiply(self.df, self._step.scale * values.rng.standard_normal())
-        accepted = values.accept(ratio + self._log_likelihood() - before)
-        values.learn(self._step, float(accepted))
-        if not accepted:
+        values, step = self._values, StepSize(0.5, 0.44)
+
+        def run(reverse: bool) -> None:
+            restore, before = snapshot(array), self._log_likelihood()
+            ratio = propose(step.scale * values.rng.standard_normal())
+            accepted = values.accept(ratio + self._log_likelihood() - before)
+            values.learn(step, float(accepted))
+            if not accepted:
+                restore()
+
+        self._moves.append(values.move(name, run, step))
+
+    def hold_locations(self, log_factor: float, ratio: float) -> bool:
+        """Test a factor on the noise's variance, against which the skew then shrinks."""
+        restore, shrink = snapshot(self._skew), math.exp(-log_factor / 2)
+        ratio += self._shift_skew((shrink - 1) * float(self._skew)) - log_factor / 2
+        if not (accepted := self._values.accept(ratio)):
             restore()
+        else:
+            self._rows.location[:] *= shrink
+        return accepted
 
     def update(self, first: bool, thorough: bool) -> None:
-        if self.df[FREE]:
-            self._move()
+        for move in self._moves:
+            move()
         self.place()
         self._allocate()
         noise.adopt_labels(self.mixture, self._rows)
 
     def watch(self) -> list[np.ndarray]:
-        return [np.log(self.df[:1])]
+        return [np.append(np.log(self.df[VALUE]), self._skew)]

@@ -9,7 +9,6 @@ from bnpreg.models.families.transformed import TransformedRV
 from bnpreg.models.families.warps import Warp, WarpLimits
 from bnpreg.models.graph import made_by, parameters, source
 
-PERIODS = 2, 8  # the fewest and the most sweeps to one move of the transform
 DISPERSION = 0.3  # the sd of a start's coefficients, over their prior's
 
 
@@ -17,7 +16,7 @@ class Transformed(LatentIntervals):
     distributions = (TransformedRV,)
     _warping: Warping | None = None
     _warp: Warp | None = None
-    _updates, _period = 0, PERIODS[0]
+    _updates = 0
 
     def read_limits(self) -> None:
         values, limits = self.values, source(self.z.limits)
@@ -44,7 +43,8 @@ class Transformed(LatentIntervals):
         return self._warping is not None
 
     def own_cost(self) -> float:
-        return super().own_cost() + (self._warping.cost() / self._period if self._warping else 0)
+        move = self._warping
+        return super().own_cost() + (move.cost() / move.state.period if move else 0)
 
     def disperse(self) -> None:
         super().disperse()
@@ -55,12 +55,9 @@ class Transformed(LatentIntervals):
 
     def before_labels(self, first: bool) -> None:
         self._updates = 0 if first else self._updates + 1
-        if self._warping and self.summed and self._updates % self._period == 0:
-            # It should cost about as much as the mean's moves between two of its own. Its cost
-            # follows the chain's state, which after tuning must not decide what moves are made.
+        if self._warping and self.summed and self._updates % self._warping.state.period == 0:
             if first and self.values.tuning:
-                ratio = self._warping.cost() * len(self.y) / (1 + self.mean.cost())
-                self._period = int(np.clip(ratio, *PERIODS))
+                self._warping.space()
             self._move_warp()
             self.set_bounds()
 

@@ -13,6 +13,7 @@ from scipy.linalg import block_diag, cho_factor, cho_solve
 
 from bnpreg.custom_steps.engine.hamiltonian import Metric, trajectory
 from bnpreg.custom_steps.engine.span import joined
+from bnpreg.custom_steps.engine.term import spans_of
 from bnpreg.custom_steps.engine.values import fixed
 from bnpreg.custom_steps.families.latent_normal import LatentNormal
 from bnpreg.custom_steps.kernels.mixture import log_heights
@@ -22,6 +23,7 @@ from bnpreg.custom_steps.kernels.slice import FREE, LOG_SQUARE, VALUE, prior_slo
 from bnpreg.models.families.warps import Warp
 
 LENGTH = 2.0  # of a trajectory, in posterior sds
+PERIODS = 2, 8  # the fewest and the most sweeps to one move
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Reference(Metric):
     """With the rows' usual precisions, which unlike their present ones the move leaves alone."""
 
     weight: Any = 0.0
+    period: int = PERIODS[0]
 
 
 class Warping:
@@ -52,6 +55,11 @@ class Warping:
         columns, steps = len(self._columns), 1 + self.state.steps()
         return 200 + 4 * columns + steps * (80 + 200_000 / self._size) + 700_000 / self._size
 
+    def space(self) -> None:
+        """So that it costs about as much as the mean's moves between two of its own."""
+        ratio = self.cost() * self._size / (1 + self._family.mean.cost())
+        self.state.period = int(np.clip(ratio, *PERIODS))
+
     def _prepare(self) -> None:
         family, weight, rows = self._family, self.state.weight, np.arange(self._size)
         self._heights = heights = self._warp.heights(self._coefficients, np)
@@ -62,8 +70,10 @@ class Warping:
         hats[cells + 1, rows] = share = (latent - heights[cells]) / rises[cells]
         hats[cells, rows] = 1 - share
 
-        self._mean = joined(family.mean.spans(), len(rows))
-        self._variance = joined(family.log_variance.spans() if family.log_variance else [], len(rows))
+        self._mean, self._variance = (
+            joined(spans_of(own.terms if own else []), len(rows))
+            for own in (family.mean, family.log_variance)
+        )
         X, curvature, slope, *_ = self._mean
         self._follow = np.empty((0, len(heights)))
         if family.values.tuning or not np.array_equal(X, self._columns):
@@ -81,7 +91,7 @@ class Warping:
 
     def _atoms(self) -> tuple[np.ndarray, ...]:
         if not (noise := self._family.dp):
-            return np.zeros(1), np.zeros(1), np.ones(1), np.zeros(1)
+            return np.zeros(1), np.zeros(1), np.ones(1), np.zeros((2, 1))
         turns, mix = noise.place(), noise.mixture
         return log_heights(mix), mix.locations, 1 / (mix.floor + mix.variances), turns
 

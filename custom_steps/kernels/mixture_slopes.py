@@ -12,7 +12,8 @@ def mixture_slopes(
 ) -> float:
     """The errors' total log density, for atoms of these log `heights`.
 
-    `slopes` receives each row's: by its error, and along `turns` of the atoms' log variances.
+    `slopes` receives each row's: by its error, and along the two rows of `turns`, which change
+    the atoms' log variances and locations.
     """
     top, mass, total = np.empty(BLOCK), np.empty(BLOCK), 0.0
     for start in range(0, len(errors), BLOCK):
@@ -26,11 +27,11 @@ def mixture_slopes(
                 top[i] = own if own > top[i] else top[i]
         for k in range(len(heights)):
             height, location, precision = heights[k], locations[k], precisions[k]
-            turn = turns[k]
+            turn, slide = turns[0, k], turns[1, k] * precision
             for i in range(len(e)):
                 misfit = precision / 2 * (e[i] - location) ** 2
                 share = exp(height - misfit - top[i])
-                bend[i] += share * turn * (misfit - 0.5)
+                bend[i] += share * (turn * (misfit - 0.5) + slide * (e[i] - location))
                 mass[i] += share
                 pull[i] += share * precision * (location - e[i])
         for i in range(len(e)):

@@ -8,6 +8,8 @@ priors all have that form.
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bnpreg.custom_steps.kernels.jit import Array, leaf, leaf_density
 from bnpreg.custom_steps.kernels.random import exponential, uniform
 
@@ -54,6 +56,11 @@ def prior_slopes(hypers: Array, slopes: Array) -> float:
         slopes[j] += hyper[POWER] - 2 * hyper[LOG_SQUARE] * t - tails
         total += log_prior(hyper, t, x)
     return total
+
+
+def prior_curvatures(hypers: Array) -> Array:
+    """Roughly, of each one's log prior in t at its mode."""
+    return np.where(hypers[:, LOG_SQUARE], 2 * hypers[:, LOG_SQUARE], np.abs(hypers[:, POWER]))
 
 
 class Scale(NamedTuple):

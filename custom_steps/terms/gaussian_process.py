@@ -12,7 +12,7 @@ from bnpreg.custom_steps.engine.values import Values, snapshot
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.kernels import collapsed
 from bnpreg.custom_steps.kernels.block_sds import trade_factors, update_block_sds
-from bnpreg.custom_steps.kernels.slice import FREE, LOG_SQUARE, POWER, VALUE, prior_slopes
+from bnpreg.custom_steps.kernels.slice import FREE, VALUE, prior_curvatures, prior_slopes
 from bnpreg.custom_steps.terms.kernel_surface import CollapsedProcess
 
 SHARE = 0.15  # of the sweeps that have a trajectory, ...
@@ -58,9 +58,7 @@ class ProcessUpdater(CollapsedProcess):
         self._path = np.append(self._free, len(self._hypers))[
             : len(self._free) + bool(self._rescale)
         ]
-        # Roughly the priors' curvatures at their modes.
-        squares, powers = self._hypers[:, LOG_SQUARE], np.abs(self._hypers[:, POWER])
-        curvatures = np.append(np.where(squares, 2 * squares, powers), 0)
+        curvatures = np.append(prior_curvatures(self._hypers), 0)
         self._prior = np.diag(np.maximum(curvatures, 0.25)[self._path])
 
     def _trajectory_cost(self) -> float:
@@ -84,6 +82,12 @@ class ProcessUpdater(CollapsedProcess):
     def _logs(self) -> np.ndarray:
         return np.log(np.concatenate(self.sizes)[self._free, VALUE])
 
+    def _position(self) -> np.ndarray:
+        return np.append(self._logs(), 0)[: len(self._path)]
+
+    def _curvature(self) -> np.ndarray:
+        return self.information()[np.ix_(self._path, self._path)]
+
     def _density(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """Of the free log sizes, and then any shift of the noise's log variance, less its prior."""
         self._set(position[: len(self._free)])
@@ -93,14 +97,14 @@ class ProcessUpdater(CollapsedProcess):
 
     def _trajectory(self, reverse: bool) -> bool:
         """Return whether the factor is that of the new sizes."""
-        values, metric, path = self.values, self._metric, self._path
+        values, metric = self.values, self._metric
         if self._rescale and self.work.surrogate:  # which only new data can bring
             return False
         # Later, one in three: a curvature costs as much as a trajectory.
         due = metric.step.count < WARM_UP or metric.step.count % 3 == 0
         if values.tuning and due and np.isfinite(self.factor()):
-            metric.learn(self.information()[np.ix_(path, path)])
-        restore, position = snapshot(*self.sizes), np.append(self._logs(), 0)[: len(path)]
+            metric.learn(self._curvature())
+        restore, position = snapshot(*self.sizes), self._position()
         ratio = trajectory(values, metric, self._prior, self._density, position)
         if self._rescale(position[-1], ratio) if self._rescale else values.accept(ratio):
             if self._rescale:  # The weights now hold what `system.noise` did.
@@ -158,9 +162,8 @@ class ProcessUpdater(CollapsedProcess):
 
     def _climb(self) -> float:
         """Go uphill by L-BFGS, in units of the average information here. Return the gain."""
-        start = np.append(self._logs(), 0)[: len(self._path)]
-        before = self._density(start)[0]
-        curvature = self.information()[np.ix_(self._path, self._path)]
+        start = self._position()
+        before, curvature = self._density(start)[0], self._curvature()
         if not np.isfinite(before + curvature.sum()):
             return 0.0
         sizes, axes = np.linalg.eigh(curvature + self._prior)

@@ -12,15 +12,23 @@ from pytensor.tensor import TensorVariable
 
 from bnpreg.models.blocks import block
 from bnpreg.models.bounds import Bounded, unbounded
-from bnpreg.models.constants import adopt_units, as_data, evaluate, floats, resolve, shared
+from bnpreg.models.constants import (
+    adopt_units,
+    as_data,
+    evaluate,
+    floats,
+    is_random,
+    resolve,
+    shared,
+)
 from bnpreg.models.data.censoring import at_limits, censoring_limits
 from bnpreg.models.data.far_values import refuse_far_values
-from bnpreg.models.dirichlet import log_weights, stick_breaking
+from bnpreg.models.dirichlet import mixture_variance, stick_breaking
 from bnpreg.models.distributions import InverseWishart
 from bnpreg.models.families.outcome_type import LatentOutcome, Recorded
 from bnpreg.models.families.outcomes import Latent
 from bnpreg.models.families.registry import family_of
-from bnpreg.models.families.student import STICKS, StudentVariances
+from bnpreg.models.families.student import STICKS, StudentAtoms
 from bnpreg.models.families.transforms import exact_values, transform_of
 from bnpreg.models.graph import made_by
 from bnpreg.models.parameters import (
@@ -36,6 +44,7 @@ from bnpreg.models.terms.effects import Columns
 
 NOISE_ATOMS = 20
 LARGEST_TIE = 0.3
+SKEW_SD = 0.5
 RELATIVE_FLOOR = 1e-6  # without which collinear responses would make a scaled covariance singular
 SPIKE = 0.1, 4  # a share of the rows, which is this many times that of any other value
 
@@ -202,11 +211,13 @@ def student(
     *,
     observed: Any,
     df: Parameter = None,
+    skew: Parameter = None,
     variance: Parameter = None,
     log_variance: Any = None,
     **observation: Any,
 ) -> TensorVariable:
-    """Observe `mean` plus Student's t noise, with `df` degrees of freedom.
+    """Observe `mean` plus Student's t noise, with `df` degrees of freedom and the noncentrality
+    `skew`. That is 0 for a symmetric t, and always with several responses.
 
     The t is a mixture of 11 normals, so its far tails are normal and its moments finite.
     `variance` is its squared scale, which the trace calls `{name}_scale`, and `{name}_variance` is
@@ -217,10 +228,20 @@ def student(
         raise ValueError(f"{name} is binary, so its variance is 1: use normal noise, not a t.")
     variance = y.covariance(variance, True)
     df = parameter(f"{name}_df", df, lambda: pm.LogNormal.dist(np.log(8), 0.7))
-    variances = StudentVariances()(df)
-    dims = pm.modelcontext(None).named_vars_to_dims.get(variance.name)
-    derived(f"{name}_variance", variance * (variances @ np.exp(log_weights(STICKS, np))), dims)
-    return y.register(mean, log_variance, variance, STICKS, variances, [0.0], 0.0)
+    if y.exact.ndim == 2 and skew is not None:
+        raise ValueError(f"A skewed t takes one response, and {name} has several: drop skew.")
+    skew = 0.0 if y.exact.ndim == 2 else skew
+    skew = parameter(f"{name}_skew", skew, lambda: pm.Normal.dist(0, SKEW_SD), positive=False)
+    variances, locations = StudentAtoms()(df, skew)
+    if not (is_random(skew) or evaluate(skew)):
+        locations = floats([0.0])
+    _derive_variance(name, variance, STICKS, variances, locations)
+    return y.register(mean, log_variance, variance, STICKS, variances, locations, 0.0)
+
+
+def _derive_variance(name: str, scale: Any, sticks: Any, variances: Any, locations: Any) -> None:
+    dims = pm.modelcontext(None).named_vars_to_dims.get(scale.name)
+    derived(f"{name}_variance", scale * mixture_variance(sticks, variances, locations), dims)
 
 
 @block
@@ -277,9 +298,5 @@ def dp_normal(
         spread = parameter(f"{name}_spread", spread, lambda: pm.HalfNormal.dist(shared(2 * unit)))
         locations = ours(pm.Normal(f"{name}_locations", 0, spread, dims=atom))
     if relative:
-        weights = pt.exp(log_weights(sticks))
-        spread = (locations - (weights * locations).sum()) ** 2 if skew else 0
-        dims = pm.modelcontext(None).named_vars_to_dims.get(variance.name)
-        total = (weights * (shared(floor) + variances + spread)).sum()
-        derived(f"{name}_variance", variance * total, dims)
+        _derive_variance(name, variance, sticks, shared(floor) + variances, locations)
     return y.register(mean, log_variance, variance, sticks, variances, locations, shared(floor))

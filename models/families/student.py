@@ -1,4 +1,4 @@
-"""Student's t as a mixture of a few normals, whose tails keep every mean finite."""
+"""Student's noncentral t as a mixture of a few normals, whose tails keep every mean finite."""
 
 from typing import Any
 
@@ -30,8 +30,16 @@ def log_variances(df: Any) -> tuple[Any, Any]:
     return powers @ _CUBICS, (powers * -_POWERS / 2) @ _CUBICS
 
 
-class StudentVariances(SymbolicOp):
+def locations(logs: Any, skew: Any, xp: Any) -> Any:
+    """An error is sd * (skew + a standard normal) - skew, so skew hardly moves the bulk."""
+    return skew * xp.expm1(logs / 2)
+
+
+class StudentAtoms(SymbolicOp):
+    """The atoms' variances and locations, from the degrees of freedom and the skew."""
+
     inline = True
 
     def build_inner_graph(self, *inputs: Any) -> list[Variable]:
-        return [pt.exp(log_variances(inputs[0])[0])]
+        logs = log_variances(inputs[0])[0]
+        return [pt.exp(logs), locations(logs, inputs[1], pt)]

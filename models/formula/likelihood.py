@@ -74,7 +74,7 @@ def _add_noise(parts: Parts, mean: TensorVariable, **keywords: Any) -> None:
         if options["noise"] == "normal":
             normal("y", mean, **keywords)
         else:
-            student("y", mean, **keywords, **parts.priors("y", "df"))
+            student("y", mean, **keywords, **parts.priors("y", "df", "skew"))
         return
     skew = options["noise"] == "dp_skew"
     keywords |= parts.priors("y", "concentration", "shape", "rate", "floor", *["spread"] * skew)
