@@ -34,6 +34,7 @@ OUTCOMES = {
     "coarse": (np.round(u + e).clip(-2, 2), None),
     "share": (special.expit(u + e), None),
     "inner spike": (np.where(np.abs(u + e) < 0.4, 0, u + e), None),
+    "one-sided": (link + 0.3 * (e - 1.5) * (3 / rng.chisquare(3, ROWS)) ** 0.5, link - 0.622),
 }
 
 
@@ -93,6 +94,15 @@ def test_under_defaults_expected_is_the_mean(builder, outcome):
     covered = (summary["expected_lower"] <= truth) & (truth <= summary["expected_upper"])
     assert covered.mean() > 0.65
     bnp.diagnose(model, idata)
+
+
+@pytest.mark.parametrize(("priors", "right"), [({}, True), ({"y_skew": 0}, False)])
+def test_a_t_needs_its_skew_for_the_mean_of_one_sided_outliers(priors, right):
+    options = {"noise": "student", "transform": None, "priors": priors}
+    idata = fit(model := build("one-sided", bnp.single_index, **options))
+    y, truth = OUTCOMES["one-sided"]
+    miss = bnp.predict(model, idata, DATA)["expected"].mean() - truth.mean()
+    assert (abs(miss) < 3 * (y - truth).std() / ROWS**0.5) == right
 
 
 def test_diagnose_warns_when_the_means_miss():

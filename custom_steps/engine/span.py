@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 
-class Scale(NamedTuple):
+class PriorScale(NamedTuple):
     """A free factor on the prior sds of some coefficients, which are independent of the rest.
 
     `multiply(t)` multiplies it by exp(t), and returns the change in its log prior.
@@ -24,7 +24,7 @@ class Span(NamedTuple):
     curvature: np.ndarray
     slope: np.ndarray
     shift: Callable[[np.ndarray], None]
-    scales: Sequence[Scale] = ()
+    scales: Sequence[PriorScale] = ()
 
 
 def joined(spans: Sequence[Span], rows: int) -> Span:

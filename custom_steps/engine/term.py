@@ -8,7 +8,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.moves import Move
-from bnpreg.custom_steps.engine.span import Scale, Span
+from bnpreg.custom_steps.engine.span import PriorScale, Span
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.engine.working import Working
 
@@ -100,7 +100,7 @@ class TermUpdater:
             return None
         return Span(columns, *self.linear_prior(0), partial(self.shift, 0), self.scales())
 
-    def scales(self) -> list[Scale]:
+    def scales(self) -> list[PriorScale]:
         """Those of its span."""
         return []
 

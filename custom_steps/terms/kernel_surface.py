@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.engine.span import Scale
+from bnpreg.custom_steps.engine.span import PriorScale
 from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values, multiply
 from bnpreg.custom_steps.engine.working import Working
@@ -204,10 +204,12 @@ class CollapsedProcess(TermUpdater):
     def columns(self) -> np.ndarray:
         return self.design
 
-    def scales(self) -> list[Scale]:
+    def scales(self) -> list[PriorScale]:
         sizes, ends = self.sizes, (1, 1 + len(self._z), self.first, None)
         every = zip(pairwise(ends), (sizes.slope_sd, sizes.wave_sd, sizes.amplitude), strict=True)
-        return [Scale(slice(*at), partial(multiply, own[0])) for at, own in every if own[0, FREE]]
+        return [
+            PriorScale(slice(*at), partial(multiply, own[0])) for at, own in every if own[0, FREE]
+        ]
 
     def linear_prior(self, response: int) -> tuple[np.ndarray, np.ndarray]:
         precision = self.P / self._variance

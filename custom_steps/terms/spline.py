@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.clusters import centred_normal
 from bnpreg.custom_steps.engine.moves import Move, StepSize
-from bnpreg.custom_steps.engine.span import Scale, Span
+from bnpreg.custom_steps.engine.span import PriorScale, Span
 from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values, multiply
 from bnpreg.custom_steps.engine.working import Working
@@ -256,7 +256,7 @@ class SplineUpdater(TermUpdater):
             curve.coefficients[curve.included == 0] *= np.exp(t)
             return multiply(slab, t)
 
-        scales = [Scale(slice(first, None), stretch)] * bool(slab[FREE])
+        scales = [PriorScale(slice(first, None), stretch)] * bool(slab[FREE])
         precision = np.concatenate([self.prior.sd, sds]) ** -2
         gaps = np.concatenate([self.prior.mean - curve.polynomial, -curve.coefficients[chosen]])
         return Span(columns, np.diag(precision), precision * gaps, shift, scales)

@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from bnpreg.custom_steps.engine.span import Scale
+from bnpreg.custom_steps.engine.span import PriorScale
 from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values, multiply
 from bnpreg.custom_steps.engine.working import Working
@@ -187,12 +187,12 @@ class CollapsedSurface(TermUpdater):
     def columns(self) -> np.ndarray | None:
         return self.design * self.system.active[:, None] if self.owned else None
 
-    def scales(self) -> list[Scale]:
+    def scales(self) -> list[PriorScale]:
         def stretch(shrinkage: np.ndarray, t: float) -> float:
             return multiply(shrinkage, 2 * t)
 
         every = zip(self.parts, self.hypers, strict=True)
-        return [Scale(part, partial(stretch, own[0])) for part, own in every if own[0, FREE]]
+        return [PriorScale(part, partial(stretch, own[0])) for part, own in every if own[0, FREE]]
 
     def _own(self, response: int) -> int:
         """A surface for one of several responses has that one's column alone."""
