@@ -133,7 +133,8 @@ def coefficients(view: View, posterior: xr.Dataset) -> list[tuple[str, np.ndarra
     if (mean := predictor_of(view.model, view.rv)) is None:
         return []
     found, terms, z = [], list(addends(mean)), latent_of(view.rv)
-    if z and is_random(z.locations):  # Skewed errors have a mean of their own.
+    if z and (is_random(z.locations) or evaluate(z.locations).any()):
+        # Skewed errors have a mean of their own.
         terms += addends(ContinuousRV.expected(z._replace(mean=pt.zeros(()))))
     for name, own in zip(
         view.responses, _of_predictor(view, posterior, terms, len(view.responses)), strict=True

@@ -138,7 +138,7 @@ class CurveBlock(NamedTuple):
     name: str
     node: Apply
     included: Variable
-    size: Variable  # the prior scale of its bends
+    size: Variable  # the prior scales of its coefficients
     direction: Variable | None = None
 
 
@@ -150,7 +150,9 @@ def curves(model: pm.Model, *within: Variable) -> list[CurveBlock]:
             parts = [included, parameters(weights)[-2]]
         elif isinstance(node.op, KernelSurface):
             weights = node.inputs[-1]
-            parts = [pt.ones(0), Sizes(*parameters(weights)[2].owner.inputs[4:]).amplitude]
+            own = Sizes(*parameters(weights)[2].owner.inputs[4:])
+            sds = own.amplitude, own.slope_sd * own.slope_sds, own.wave_sd * own.wave_sds
+            parts = [pt.ones(0), pt.concatenate([sd.ravel() for sd in sds])]
         else:
             u, _, included, weights, _ = node.inputs
             parts = [included, parameters(weights)[1]]

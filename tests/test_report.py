@@ -83,6 +83,13 @@ def test_curves_are_centred_within_their_levels(curve, interpreted):
     assert means(model, idata).item() == pytest.approx(expected(model, idata).mean())
 
 
+@pytest.mark.parametrize("priors", [{}, {"y_skew": 1.5, "y_df": 3, "y_variance": 1}])
+def test_the_intercept_has_the_mean_of_a_skewed_t(priors, interpreted):
+    model, idata = fit(bnp.Linear("dose"), noise="student", priors=priors)
+    at_zero = expected(model, idata, TABLE.assign(dose=0))[0]
+    assert means(model, idata)["intercept"] == pytest.approx(at_zero)
+
+
 def test_a_curve_times_a_number_adds_nothing_where_that_is_zero(interpreted):
     model, idata = fit(bnp.Smooth("t", by="dose", knots=3))
     assert means(model, idata).item() == pytest.approx(

@@ -8,6 +8,7 @@ import pytest
 
 import bnpreg as bnp
 from bnpreg.custom_steps.engine.surrogate import Surrogate
+from bnpreg.structure import behind, curves
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
@@ -34,3 +35,10 @@ def test_classes_that_overlap_do_without_them(monkeypatch):
     draws = size_of_the_link(y)
     monkeypatch.setattr(Surrogate, "separated", lambda self: False)
     assert np.array_equal(size_of_the_link(y), draws)
+
+
+def test_the_advice_names_every_scale_of_a_process():
+    model = bnp.regression(DATA.assign(y=DATA["b"]), "y", ["a", "b"], outcome="binary")
+    names = {rv.name for rv in behind(model, *(curve.size for curve in curves(model)))}
+    sds = {"amplitude", "slope_sd", "slope_sds", "wave_sd", "wave_sds"}
+    assert names == {f"process_{name}" for name in sds}

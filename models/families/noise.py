@@ -228,13 +228,14 @@ def student(
         raise ValueError(f"{name} is binary, so its variance is 1: use normal noise, not a t.")
     variance = y.covariance(variance, True)
     df = parameter(f"{name}_df", df, lambda: pm.LogNormal.dist(np.log(8), 0.7))
-    if y.exact.ndim == 2 and skew is not None:
-        raise ValueError(f"A skewed t takes one response, and {name} has several: drop skew.")
-    skew = 0.0 if y.exact.ndim == 2 else skew
+    several = y.exact.ndim == 2
+    skew = 0.0 if several and skew is None else skew
     skew = parameter(f"{name}_skew", skew, lambda: pm.Normal.dist(0, SKEW_SD), positive=False)
     variances, locations = StudentAtoms()(df, skew)
     if not (is_random(skew) or evaluate(skew)):
         locations = floats([0.0])
+    elif several:
+        raise ValueError(f"A skewed t takes one response, and {name} has several: set skew to 0.")
     _derive_variance(name, variance, STICKS, variances, locations)
     return y.register(mean, log_variance, variance, STICKS, variances, locations, 0.0)
 
