@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.blas import dtrsv
 
 from bnpreg.custom_steps.engine.moves import StepSize
 from bnpreg.custom_steps.engine.values import Values
@@ -42,11 +42,11 @@ class _Path:
 
     def __call__(self, x: tuple[int, np.ndarray]) -> float:
         logp, slope = self.density(self.position)
-        x[1][:] = solve_triangular(self.root, slope, lower=True, check_finite=False)
+        x[1][:] = dtrsv(self.root.T, slope, trans=1)
         return logp
 
     def drift(self, x: tuple[np.ndarray, float]) -> None:
-        self.position += x[1] * solve_triangular(self.root.T, x[0], check_finite=False)
+        self.position += x[1] * dtrsv(self.root.T, x[0])
 
 
 def trajectory(

@@ -71,12 +71,13 @@ class StudentNoise:
         values, step = self._values, StepSize(0.5, 0.44)
 
         def run(reverse: bool) -> None:
-            restore, before = snapshot(array), self._log_likelihood()
-            ratio = propose(step.scale * values.rng.standard_normal())
-            accepted = values.accept(ratio + self._log_likelihood() - before)
-            values.learn(step, float(accepted))
-            if not accepted:
+            restore, ratio = snapshot(array), propose(step.scale * values.rng.standard_normal())
+            proposed = self._log_likelihood()
+            if accepted := values.accept(ratio + proposed - self._present):
+                self._present = proposed
+            else:
                 restore()
+            values.learn(step, float(accepted))
 
         self._moves.append(values.move(name, run, step))
 
@@ -91,6 +92,7 @@ class StudentNoise:
         return accepted
 
     def update(self, first: bool, thorough: bool) -> None:
+        self._present = self._log_likelihood() if self._moves else 0.0
         for move in self._moves:
             move()
         self.place()

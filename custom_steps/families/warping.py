@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag, cho_factor, cho_solve
+from scipy.linalg import cho_factor, cho_solve
 
 from bnpreg.custom_steps.engine.hamiltonian import Metric, trajectory
 from bnpreg.custom_steps.engine.span import joined
@@ -155,7 +155,9 @@ class Warping:
         position = np.concatenate([self._coefficients, noise, 0 * self._variance.slope])
         if values.tuning or not state.seen:
             state.learn(self._information(position))
-        prior = block_diag(np.diag(self._prior[1] ** -2), np.eye(2), self._variance.curvature)
+        prior, first = np.eye(len(position)), len(self._coefficients)
+        prior[:first, :first] /= self._prior[1] ** 2
+        prior[first + 2 :, first + 2 :] = self._variance.curvature
         ratio = trajectory(values, state, prior, self._density, position)
         own, (scale, _), shifts = self._split(position)
         if np.isfinite(ratio) and values.accept(
