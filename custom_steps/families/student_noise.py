@@ -25,6 +25,7 @@ class StudentNoise:
     """It stands where a `NoiseMixture` would, and has no atoms of its own to move."""
 
     owned = False
+    _present: float  # the log likelihood, during its moves
 
     def __init__(
         self, values: Values, rv: Variable, rows: noise.Errors, items: np.ndarray, dimension: int
