@@ -5,7 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from fits import index_fit, index_model, pupils, sample
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import bnpreg as bnp
@@ -107,13 +107,20 @@ def test_a_few_rows_average_as_all_do_however_skewed(sd, seed):
 
 @quick
 @given(st.floats(30.01, 59.99), st.sampled_from(["float16", "float32", "Float32"]), st.booleans())
+@example(32.984375, "float16", False)
 def test_a_short_float_at_a_limit_is_censored(limit, dtype, widened):
     table = pupils().assign(y=lambda rows: (rows["y"] + 10).clip(upper=limit).astype(dtype))
     table = table.astype({"y": float}) if widened else table
-    table.loc["pupil 0", "y"] = table["y"].dtype.type(20)
+    table.loc["pupil 0", "y"] = table["y"].dtype.type(20.5)
     schema, clean = read_table(table, "y", "a", censored=(None, limit), far_values="keep")
     assert ((clean["y"] == limit) == (table["y"] == table["y"].max())).all()
     assert (schema.clean(table)["y"] == clean["y"]).all()
+
+
+def test_whole_numbers_beyond_a_limit_are_not_taken_for_a_short_float():
+    table = pupils().assign(y=lambda rows: np.resize([20.0, 33.0], len(rows)))
+    with pytest.raises(ValueError, match="above the upper censoring limit"):
+        read_table(table, "y", "a", censored=(None, 32.99), far_values="keep")
 
 
 def test_a_limit_that_a_file_has_rounded_is_censored():
