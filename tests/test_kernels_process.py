@@ -54,7 +54,7 @@ def test_the_transforms_gradient(family):
     move = family._warping
     family.release()
     move._prepare()
-    size = len(move._coefficients) + 2 + len(move._variance.slope)
+    size = len(move._coefficients) + 3 + len(move._variance.slope)
     position = 0.3 * np.random.default_rng(0).standard_normal(size)
     numeric = differences(lambda x: move._density(x)[0], position)
     assert move._density(position)[1] == pytest.approx(numeric, abs=2e-3)
@@ -77,18 +77,19 @@ def test_a_blocks_sd_has_the_dense_evidence():
 
 def test_a_mixtures_density_and_slopes():
     rng = np.random.default_rng(0)
-    (heights, locations, logs, *turns), errors = rng.normal(size=(5, 5)), 3 * rng.normal(size=700)
+    (heights, locations, logs, *turns), errors = rng.normal(size=(6, 5)), 3 * rng.normal(size=700)
 
-    def dense(shift=0.0, turn=0.0):
-        gaps = errors[:, None] + shift - locations - turn * turns[1]
+    def dense(shift=0.0, turn=0.0, tilt=0.0):
+        gaps = errors[:, None] + shift - locations - turn * turns[1] - tilt * turns[2]
         squares = gaps**2 * np.exp(-logs - turn * turns[0])
         return special.logsumexp(heights - turn * turns[0] / 2 - squares / 2, 1)
 
-    slopes = np.empty((2, len(errors)))
+    slopes = np.empty((3, len(errors)))
     total = mixture_slopes(heights, locations, np.exp(-logs), np.array(turns), errors, slopes)
     assert total == pytest.approx(dense().sum(), rel=1e-9)
     assert slopes[0] == pytest.approx((dense(1e-6) - dense(-1e-6)) / 2e-6, abs=1e-5)
     assert slopes[1] == pytest.approx((dense(0, 1e-6) - dense(0, -1e-6)) / 2e-6, abs=1e-5)
+    assert slopes[2] == pytest.approx((dense(0, 0, 1e-6) - dense(0, 0, -1e-6)) / 2e-6, abs=1e-5)
 
 
 @pytest.mark.parametrize("df", [2, 4, 10, 100])

@@ -58,7 +58,7 @@ class NoiseMixture:
 
     def place(self) -> np.ndarray:
         """Its atoms are variables, and follow no degrees of freedom."""
-        return np.zeros((2, len(self.mixture.variances)))
+        return np.zeros((3, len(self.mixture.variances)))
 
     def update(self, first: bool, thorough: bool) -> None:
         """Draw each row's atom, and give the row its precision and location."""

@@ -1,7 +1,7 @@
 """The moves of Student noise, whose atoms follow its degrees of freedom and its skew."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -25,6 +25,7 @@ class StudentNoise:
     """It stands where a `NoiseMixture` would, and has no atoms of its own to move."""
 
     owned = False
+    skew_prior: Sequence[np.ndarray] = ()  # its mean and sd, if the skew is free
     _present: float  # the log likelihood, during its moves
 
     def __init__(
@@ -35,26 +36,27 @@ class StudentNoise:
         df, skew = atoms.owner.inputs[:2]
         self.skew, alone = source(z.locations).owner is atoms.owner, values.graph.only(atoms, rv)
         alone = alone and (not self.skew or values.graph.only(source(z.locations), rv))
-        self.df, self._skew = values.hyper(df, *[atoms] * alone), values.array(skew)
+        self.df, self.noncentrality = values.hyper(df, *[atoms] * alone), values.array(skew)
         mixture = recognise(values, (z.sticks, rv), None, None, 0.0, dimension)[0]
         self.mixture = mixture._replace(free_variances=True, free_locations=self.skew)
         self._allocate = bind(allocate, values.state, self.mixture, items, None, rows.labels)
-        self._scratch, self._moves = np.zeros((2, len(rows.root))), list[Move]()
+        self._scratch, self._moves = np.zeros((3, len(rows.root))), list[Move]()
         if self.df[FREE]:
             self._add_move("degrees of freedom", self.df, partial(multiply, self.df))
         if free := self.skew and alone and values.can_own(skew, atoms, family=pm.Normal):
             values.own(skew)
-            self._prior = [values.array(value) for value in parameters(source(skew))]
-            self._add_move("skew", self._skew, self._shift_skew)
+            self.skew_prior = [values.array(value) for value in parameters(source(skew))]
+            self._add_move("skew", self.noncentrality, self._shift_skew)
         self.follows_scale = free or not self.skew
         self.place()
 
     def place(self) -> np.ndarray:
-        """Set the atoms, and return the slopes by log df of their log variances and locations."""
+        """Set the atoms, and return their slopes by log df and the skew, for `mixture_slopes`."""
         (logs, turns), mix = log_variances(self.df[VALUE]), self.mixture
         np.exp(logs, out=mix.variances)
-        mix.locations[:] = locations(logs, self._skew, np)
-        return np.array([turns, (mix.locations + self._skew) * turns / 2])
+        tilts = locations(logs, 1.0, np)
+        np.multiply(tilts, self.noncentrality, out=mix.locations)
+        return np.array([turns, (mix.locations + self.noncentrality) * turns / 2, tilts])
 
     def _log_likelihood(self) -> float:
         turns, mix = self.place(), self.mixture
@@ -63,9 +65,9 @@ class StudentNoise:
 
     def _shift_skew(self, amount: float) -> float:
         """Return the change in its log prior."""
-        mean, sd = self._prior
-        self._skew += amount
-        return -amount * (self._skew - mean - amount / 2) / sd**2
+        mean, sd = self.skew_prior
+        self.noncentrality += amount
+        return -amount * (self.noncentrality - mean - amount / 2) / sd**2
 
     def _add_move(self, name: str, array: np.ndarray, propose: Callable[[float], float]) -> None:
         """By Metropolis, with the labels summed out."""
@@ -84,8 +86,8 @@ class StudentNoise:
 
     def hold_locations(self, log_factor: float, ratio: float) -> bool:
         """Test a factor on the noise's variance, against which the skew then shrinks."""
-        restore, shrink = snapshot(self._skew), math.exp(-log_factor / 2)
-        ratio += self._shift_skew((shrink - 1) * float(self._skew)) - log_factor / 2
+        restore, shrink = snapshot(self.noncentrality), math.exp(-log_factor / 2)
+        ratio += self._shift_skew((shrink - 1) * float(self.noncentrality)) - log_factor / 2
         if not (accepted := self._values.accept(ratio)):
             restore()
         else:
@@ -101,4 +103,4 @@ class StudentNoise:
         noise.adopt_labels(self.mixture, self._rows)
 
     def watch(self) -> list[np.ndarray]:
-        return [np.append(np.log(self.df[VALUE]), self._skew)]
+        return [np.append(np.log(self.df[VALUE]), self.noncentrality)]

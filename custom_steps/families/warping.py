@@ -16,6 +16,7 @@ from bnpreg.custom_steps.engine.span import joined
 from bnpreg.custom_steps.engine.term import spans_of
 from bnpreg.custom_steps.engine.values import fixed
 from bnpreg.custom_steps.families.latent_normal import LatentNormal
+from bnpreg.custom_steps.families.student_noise import StudentNoise
 from bnpreg.custom_steps.kernels.mixture import log_heights
 from bnpreg.custom_steps.kernels.mixture_slopes import mixture_slopes
 from bnpreg.custom_steps.kernels.products import APART, cross
@@ -35,8 +36,9 @@ class Reference(Metric):
 
 
 class Warping:
-    """A position is h's coefficients, a shift of the log scale, the log degrees of freedom, and
-    shifts of the log variance's coefficients. One that the noise lacks is a standard normal."""
+    """A position is h's coefficients, a shift of the log scale, the log degrees of freedom, the
+    skew, and shifts of the log variance's coefficients. One that the noise lacks is a standard
+    normal."""
 
     def __init__(
         self, family: LatentNormal, warp: Warp, coefficients: np.ndarray, prior: list[np.ndarray]
@@ -44,9 +46,16 @@ class Warping:
         self._family, self._warp, self._coefficients = family, warp, coefficients
         self._prior, self.state = prior, Reference(LENGTH)
         self._columns, self._gram = np.empty((0, len(family.y))), np.empty((0, 0))
-        self._slopes, self._size = np.zeros((2, len(family.y))), len(family.y)
+        self._slopes, self._size = np.zeros((3, len(family.y))), len(family.y)
         self._df = family.dp.df if family.dp and family.dp.df[FREE] else fixed(1.0)
         self._df[LOG_SQUARE] += 0.5 * (not self._df[FREE])
+        self._skew, self._skew_prior, self._leans = np.zeros(()), [np.zeros(()), np.ones(())], False
+        if isinstance(noise := family.dp, StudentNoise) and noise.skew_prior:
+            self._skew, self._skew_prior, self._leans = (
+                noise.noncentrality,
+                [*noise.skew_prior],
+                True,
+            )
         # A variance that scales a term's prior would change how that term follows.
         self._scale = None if family.covariance.terms else family.scale()
 
@@ -91,24 +100,26 @@ class Warping:
 
     def _atoms(self) -> tuple[np.ndarray, ...]:
         if not (noise := self._family.dp):
-            return np.zeros(1), np.zeros(1), np.ones(1), np.zeros((2, 1))
+            return np.zeros(1), np.zeros(1), np.ones(1), np.zeros((3, 1))
         turns, mix = noise.place(), noise.mixture
         return log_heights(mix), mix.locations, 1 / (mix.floor + mix.variances), turns
 
     def _rows(self, position: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
         """The log likelihood, h at the nodes, and each row's slopes by error and log variance."""
-        family, (own, (scale, df), shifts) = self._family, self._split(position)
-        heights, limit, self._df[VALUE] = self._warp.heights(own, np), family.limit, np.exp(df)
+        family, (own, (scale, df, skew), shifts) = self._family, self._split(position)
+        heights, limit = self._warp.heights(own, np), family.limit
+        self._df[VALUE], self._skew[()] = np.exp(df), skew
         total = family.log_variances + shifts @ self._variance.columns
         log_variance = total.clip(-limit, limit) + scale * bool(self._scale)
         root = family.root() * np.exp(-log_variance / 2)
         errors = (family.rows.residual + (heights - self._heights) @ self._left) * root
         logp = mixture_slopes(*self._atoms(), errors, self._slopes) - log_variance.sum() / 2
+        self._slopes[2] *= self._leans
         return logp, heights, self._slopes[0] * root, -(self._slopes[0] * errors + 1) / 2
 
     def _split(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         size = len(self._coefficients)
-        return position[:size], position[size : size + 2], position[size + 2 :]
+        return position[:size], position[size : size + 3], position[size + 3 :]
 
     def _derivatives(self, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of h at the nodes, and of the logs of its rises, by the coefficients."""
@@ -119,7 +130,7 @@ class Warping:
 
     def _density(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """Under a standard normal in place of the scale's prior, which `__call__` corrects."""
-        (own, (scale, _), shifts), (mean, sd) = self._split(position), self._prior
+        (own, (scale, _, skew), shifts), (mean, sd) = self._split(position), self._prior
         logp, heights, by_error, by_variance = self._rows(position)
         change, (_, curvature, slope, *_) = heights - self._heights, self._variance
         pulls = self._slope - self._curvature @ change, slope - curvature @ shifts
@@ -130,9 +141,11 @@ class Warping:
         by_scale = by_variance.sum() if self._scale else -scale
         logp -= 0.0 if self._scale else scale**2 / 2
         by_shift = self._variance.columns @ by_variance + pulls[1]
-        by_df = self._slopes[1:].sum(1)
-        logp += prior_slopes(self._df[None], by_df)
-        return logp, np.concatenate([by_own - (own - mean) / sd**2, [by_scale], by_df, by_shift])
+        by_shape, (centre, spread) = self._slopes[1:].sum(1), self._skew_prior
+        logp += prior_slopes(self._df[None], by_shape) - ((skew - centre) / spread) ** 2 / 2
+        by_shape[1] -= (skew - centre) / spread**2
+        by_own -= (own - mean) / sd**2
+        return logp, np.concatenate([by_own, [by_scale], by_shape, by_shift])
 
     def _information(self, position: np.ndarray) -> np.ndarray:
         """The sum of the rows' squared scores, and the curvature of the mean's prior."""
@@ -140,7 +153,7 @@ class Warping:
         by_height, by_rise = self._derivatives(heights)
         own = by_height.T @ self._left * by_error + by_rise[self._cells].T
         by_scale = by_variance * bool(self._scale)
-        scores = np.vstack([own, by_scale, self._slopes[1], self._variance.columns * by_variance])
+        scores = np.vstack([own, by_scale, self._slopes[1:], self._variance.columns * by_variance])
         information = scores @ scores.T
         information[: len(own), : len(own)] += by_height.T @ self._curvature @ by_height
         return information
@@ -151,15 +164,16 @@ class Warping:
             state.weight += (family.rows.weight - state.weight) * 3 / (3 + state.seen)
         family.release()
         self._prepare()
-        noise, restore = [0.0, np.log(self._df[VALUE])], values.snapshot()
+        noise, restore = [0.0, np.log(self._df[VALUE]), float(self._skew)], values.snapshot()
         position = np.concatenate([self._coefficients, noise, 0 * self._variance.slope])
         if values.tuning or not state.seen:
             state.learn(self._information(position))
         prior, first = np.eye(len(position)), len(self._coefficients)
         prior[:first, :first] /= self._prior[1] ** 2
-        prior[first + 2 :, first + 2 :] = self._variance.curvature
+        prior[first + 2, first + 2] /= self._skew_prior[1] ** 2
+        prior[first + 3 :, first + 3 :] = self._variance.curvature
         ratio = trajectory(values, state, prior, self._density, position)
-        own, (scale, _), shifts = self._split(position)
+        own, (scale, *_), shifts = self._split(position)
         if np.isfinite(ratio) and values.accept(
             ratio + (self._scale.multiply(scale) if self._scale else 0)
         ):
@@ -171,5 +185,5 @@ class Warping:
             self._variance.shift(shifts)
         else:
             restore()
-            self._df[VALUE] = np.exp(noise[1])
+            self._df[VALUE], self._skew[()] = np.exp(noise[1]), noise[2]
         family.restore()

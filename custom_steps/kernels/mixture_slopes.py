@@ -12,14 +12,15 @@ def mixture_slopes(
 ) -> float:
     """The errors' total log density, for atoms of these log `heights`.
 
-    `slopes` receives each row's: by its error, and along the two rows of `turns`, which change
-    the atoms' log variances and locations.
+    `slopes` receives each row's: by its error, along the changes `turns[0]` in the atoms' log
+    variances and `turns[1]` in their locations, and along `turns[2]` in the locations alone.
     """
     top, mass, total = np.empty(BLOCK), np.empty(BLOCK), 0.0
     for start in range(0, len(errors), BLOCK):
         e, pull, bend = errors[start : start + BLOCK], slopes[0][start:], slopes[1][start:]
+        lean = slopes[2][start:]
         for i in range(len(e)):
-            top[i], mass[i], pull[i], bend[i] = -1e300, 0.0, 0.0, 0.0
+            top[i], mass[i], pull[i], bend[i], lean[i] = -1e300, 0.0, 0.0, 0.0, 0.0
         for k in range(len(heights)):
             height, location, precision = heights[k], locations[k], precisions[k]
             for i in range(len(e)):
@@ -27,15 +28,18 @@ def mixture_slopes(
                 top[i] = own if own > top[i] else top[i]
         for k in range(len(heights)):
             height, location, precision = heights[k], locations[k], precisions[k]
-            turn, slide = turns[0, k], turns[1, k] * precision
+            turn, slide, tilt = turns[0, k], turns[1, k], turns[2, k]
             for i in range(len(e)):
                 misfit = precision / 2 * (e[i] - location) ** 2
                 share = exp(height - misfit - top[i])
-                bend[i] += share * (turn * (misfit - 0.5) + slide * (e[i] - location))
+                push = share * precision * (e[i] - location)
+                bend[i] += share * turn * (misfit - 0.5) + push * slide
+                lean[i] += push * tilt
                 mass[i] += share
-                pull[i] += share * precision * (location - e[i])
+                pull[i] -= push
         for i in range(len(e)):
             total += top[i] + log(mass[i])
             pull[i] /= mass[i]
             bend[i] /= mass[i]
+            lean[i] /= mass[i]
     return total
