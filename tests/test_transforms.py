@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import integrate, special
 
 import bnpreg as bnp
+from bnpreg.models.families.student import log_variances
 from bnpreg.models.families.transformed import WarpedRV
 from bnpreg.models.families.warps import nodes_of, spikes, warp_of
 
@@ -22,6 +23,8 @@ rng = np.random.default_rng(0)
 DATA = pd.DataFrame(rng.normal(size=(ROWS, 3)), columns=X)
 u, e = (DATA["a"] + 0.5 * DATA["b"]).to_numpy() / 1.25**0.5, rng.normal(size=ROWS)
 link = np.sin(1.5 * u) + u
+BRACKETS = np.array([0, 1, 6, 15, 25, 35, 45, 55, 65, 75, 90, 110, 130, 150]) / 100
+SHARES = np.array([1, 1, 2, 6, 24, 10, 8, 8, 8, 8, 10, 7, 3, 4]) / 100
 # Each outcome, and its true mean.
 OUTCOMES = {
     "symmetric": (link + 0.3 * rng.standard_t(4, ROWS), link),
@@ -35,6 +38,11 @@ OUTCOMES = {
     "share": (special.expit(u + e), None),
     "inner spike": (np.where(np.abs(u + e) < 0.4, 0, u + e), None),
     "one-sided": (link + 0.3 * (e - 1.5) * (3 / rng.chisquare(3, ROWS)) ** 0.5, link - 0.622),
+    "brackets": (
+        BRACKETS[np.searchsorted(np.cumsum(SHARES), special.ndtr(0.5 * u + 0.87 * e))],
+        None,
+    ),
+    "few counts": (np.exp(2 + 0.5 * u - 0.2 * rng.exponential(size=ROWS) ** 1.5).astype(int), None),
 }
 
 
@@ -60,6 +68,7 @@ def fit(model, draws=100):
         (bnp.regression, "heaped", {}, ("learn", "normal", False)),
         (bnp.regression, "log-normal", {"transform": "log"}, ("log", "normal", True)),
         (bnp.surface, "counts", {"outcome": "count"}, (None, "dp_skew", False)),
+        (bnp.regression, "brackets", {}, ("learn", "normal", True)),
         (bnp.surface, "log-normal", {}, (None, "normal", False)),
         (bnp.single_index, "symmetric", {}, (None, "dp", False)),
         (bnp.single_index, "log-normal", {}, ("learn", "student", False)),
@@ -103,6 +112,23 @@ def test_a_t_needs_its_skew_for_the_mean_of_one_sided_outliers(priors, right):
     y, truth = OUTCOMES["one-sided"]
     miss = bnp.predict(model, idata, DATA)["expected"].mean() - truth.mean()
     assert (abs(miss) < 3 * (y - truth).std() / ROWS**0.5) == right
+
+
+@pytest.mark.parametrize(
+    ("builder", "outcome", "options"),
+    [(bnp.regression, "brackets", {}), (bnp.single_index, "few counts", {"outcome": "count"})],
+)
+def test_heaps_and_counts_keep_their_mean(builder, outcome, options):
+    y, idata = OUTCOMES[outcome][0], fit(model := build(outcome, builder, **options))
+    assert model.spec.options["noise"] not in ("student", "dp")
+    expected = bnp.predict(model, idata, DATA)["expected"].mean().item()
+    assert expected == pytest.approx(y.mean(), abs=3 * y.std() / ROWS**0.5)
+
+
+def test_a_t_has_at_least_one_degree_of_freedom():
+    assert np.array_equal(log_variances(0.2)[0], log_variances(1.0)[0])
+    with pytest.raises(ValueError, match="y_df must be at least 1"):
+        build("symmetric", priors={"y_df": 0.5})
 
 
 def test_diagnose_warns_when_the_means_miss():

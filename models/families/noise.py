@@ -28,7 +28,7 @@ from bnpreg.models.distributions import InverseWishart
 from bnpreg.models.families.outcome_type import LatentOutcome, Recorded
 from bnpreg.models.families.outcomes import Latent
 from bnpreg.models.families.registry import family_of
-from bnpreg.models.families.student import STICKS, StudentAtoms
+from bnpreg.models.families.student import LEAST_DF, STICKS, StudentAtoms
 from bnpreg.models.families.transforms import exact_values, transform_of
 from bnpreg.models.graph import made_by
 from bnpreg.models.parameters import (
@@ -228,6 +228,8 @@ def student(
         raise ValueError(f"{name} is binary, so its variance is 1: use normal noise, not a t.")
     variance = y.covariance(variance, True)
     df = parameter(f"{name}_df", df, lambda: pm.LogNormal.dist(np.log(8), 0.7))
+    if not is_random(df) and evaluate(df) < LEAST_DF:
+        raise ValueError(f"{name}_df must be at least {LEAST_DF:g}, which is a Cauchy's.")
     several = y.exact.ndim == 2
     skew = 0.0 if several and skew is None else skew
     skew = parameter(f"{name}_skew", skew, lambda: pm.Normal.dist(0, SKEW_SD), positive=False)

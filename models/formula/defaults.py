@@ -11,7 +11,7 @@ import pandas as pd
 from bnpreg.models.data.schema import Schema
 from bnpreg.models.families.noise import LARGEST_TIE
 from bnpreg.models.families.transforms import exact_values, transform_of
-from bnpreg.models.families.warps import landmarks_of, spikes
+from bnpreg.models.families.warps import SPIKE_ROWS, SPIKE_SHARE, landmarks_of, spikes
 from bnpreg.models.formula.arguments import Formula
 from bnpreg.models.formula.gaussian_process import GaussianProcess
 from bnpreg.models.formula.pilot_fit import Rows, lopsidedness, misses_exponential
@@ -43,6 +43,11 @@ def is_coarse(y: np.ndarray) -> bool:
     return len(counts) <= FEW_VALUES or bool(counts.max() > LARGEST_TIE * counts.sum())
 
 
+def is_heaped(y: np.ndarray) -> bool:
+    """Whether a value that is no spike holds enough rows for a t's peak to settle on it."""
+    return bool(_counts(y).max(initial=0) >= max(SPIKE_SHARE * len(y), SPIKE_ROWS))
+
+
 def _rows(schema: Schema, table: pd.DataFrame, ends: Collection[float]) -> Rows:
     y, codes = schema.response(table), [schema.codes(table, g.name)[0] for g in schema.groups]
     side = np.isin(y, [*ends]) * np.where(y > np.median(np.unique(y)), 1, -1)
@@ -69,7 +74,9 @@ def _choose(
         counted = schema.family.exponential and schema.free_noise and cutpoints == "learn"
         if counted and not noise and _skewed_counts(schema, table):
             return transform, "dp_skew", "a pilot's residuals of the log counts are skewed"
-        return transform, noise or ("dp" if usual == "dp" and schema.free_noise else "normal"), ""
+        # A symmetric DP's heavy tails, on the log scale, would rule a count's mean.
+        mixed = usual == "dp" and schema.free_noise and not counted
+        return transform, noise or ("dp" if mixed else "normal"), ""
     y, name = schema.response(table), schema.responses[0]
     inside = exact_values(y, schema.censored, None)
     spiked, coarse = len(spikes(inside)) > 0, is_coarse(inside)
@@ -97,11 +104,14 @@ def _choose(
             transform = None if automatic and not spiked else transform
             return transform, "dp_skew", f"{lopsided} on any scale"
         reason = (spike if spiked else lopsided) * (usual == "dp" and automatic)
+        if usual != "normal" and is_heaped(inside):
+            return transform, "normal", f"{name!r} has a heap of ties"
         return transform, "normal" if usual == "normal" else "student", reason
     if skew(transform):  # Normal noise keeps a mean, but not that of an inverse transform.
         return transform, "dp_skew" if transform or usual == "dp" else "normal", lopsided
     # Heavy tails on the log scale would rule the mean.
-    return transform, "normal" if transform == "log" else usual, ""
+    plain = transform == "log" or (usual == "student" and is_heaped(inside))
+    return transform, "normal" if plain else usual, ""
 
 
 def _variance(schema: Schema, priors: Mapping) -> Polynomials:
