@@ -101,6 +101,7 @@ MODELS = {
         lambda: process(DATA[["a", "b"]].to_numpy(), lengths=pm.LogNormal.dist([-1.5, -0.5], 0.7))
     ),
     "student": lambda: by_hand(process, varying, **T, **LEARN),
+    "fixed t": lambda: by_hand(line, **T | {"df": 3.0, "skew": 0.0}, **LEARN),
     "spiked": lambda: by_hand(
         lambda: curve("f") + line(), y=SPIKED, variance=T["variance"], **LEARN
     ),
@@ -180,6 +181,7 @@ CASES = [
     ("separated counts", "walls"),
     ("counts", "between walls"),
     ("counts", "stretch"),
+    ("fixed t", "transform"),
     ("spiked", "transform"),
     ("dp transform", "transform"),
     ("index", "spline"),

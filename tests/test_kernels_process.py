@@ -19,9 +19,8 @@ def differences(function, x):
     return optimize.approx_fprime(x, function, 1e-6)
 
 
-@pytest.fixture
-def family():
-    model, step = single_moves.prepared("student")
+def tuned_family(name):
+    model, step = single_moves.prepared(name)
     step.setup_chain(np.random.default_rng(0), 5, 0)
     point = model.initial_point()
     for _ in range(5):
@@ -30,8 +29,8 @@ def family():
     return step.family
 
 
-def test_the_evidence_is_the_dense_normal_density_and_has_its_gradient(family):
-    term = family.mean.terms[0]
+def test_the_evidence_is_the_dense_normal_density_and_has_its_gradient():
+    term = tuned_family("student").mean.terms[0]
     term.collapse()
 
     def dense(position):
@@ -50,7 +49,9 @@ def test_the_evidence_is_the_dense_normal_density_and_has_its_gradient(family):
     assert term._density(start)[1] == pytest.approx(numeric, abs=2e-3)
 
 
-def test_the_transforms_gradient(family):
+@pytest.mark.parametrize("name", ["student", "fixed t"])
+def test_the_transforms_gradient(name):
+    family = tuned_family(name)
     move = family._warping
     family.release()
     move._prepare()

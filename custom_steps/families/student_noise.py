@@ -1,7 +1,7 @@
 """The moves of Student noise, whose atoms follow its degrees of freedom and its skew."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from pytensor.graph.basic import Variable
 from bnpreg.custom_steps.engine.clusters import recognise
 from bnpreg.custom_steps.engine.moves import Move, StepSize
 from bnpreg.custom_steps.engine.values import Values, multiply, snapshot
+from bnpreg.custom_steps.families.noise_shape import NoiseShape
 from bnpreg.custom_steps.kernels import noise
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.mixture import allocate, log_heights
@@ -25,7 +26,6 @@ class StudentNoise:
     """It stands where a `NoiseMixture` would, and has no atoms of its own to move."""
 
     owned = False
-    skew_prior: Sequence[np.ndarray] = ()  # its mean and sd, if the skew is free
     _present: float  # the log likelihood, during its moves
 
     def __init__(
@@ -41,22 +41,26 @@ class StudentNoise:
         self.mixture = mixture._replace(free_variances=True, free_locations=self.skew)
         self._allocate = bind(allocate, values.state, self.mixture, items, None, rows.labels)
         self._scratch, self._moves = np.zeros((3, len(rows.root))), list[Move]()
+        self.shape = shape = NoiseShape()
         if self.df[FREE]:
+            shape.df = self.df
             self._add_move("degrees of freedom", self.df, partial(multiply, self.df))
         if free := self.skew and alone and values.can_own(skew, atoms, family=pm.Normal):
             values.own(skew)
-            self.skew_prior = [values.array(value) for value in parameters(source(skew))]
+            shape.skew = self.noncentrality
+            shape.skew_prior = [values.array(value) for value in parameters(source(skew))]
             self._add_move("skew", self.noncentrality, self._shift_skew)
         self.follows_scale = free or not self.skew
+        self._free = np.array([self.df[FREE], self.df[FREE], free])[:, None]
         self.place()
 
     def place(self) -> np.ndarray:
-        """Set the atoms, and return their slopes by log df and the skew, for `mixture_slopes`."""
+        """Set the atoms. Return their slopes by a free log df and skew, for `mixture_slopes`."""
         (logs, turns), mix = log_variances(self.df[VALUE]), self.mixture
         np.exp(logs, out=mix.variances)
         tilts = locations(logs, 1.0, np)
         np.multiply(tilts, self.noncentrality, out=mix.locations)
-        return np.array([turns, (mix.locations + self.noncentrality) * turns / 2, tilts])
+        return self._free * [turns, (mix.locations + self.noncentrality) * turns / 2, tilts]
 
     def _log_likelihood(self) -> float:
         turns, mix = self.place(), self.mixture
@@ -65,7 +69,7 @@ class StudentNoise:
 
     def _shift_skew(self, amount: float) -> float:
         """Return the change in its log prior."""
-        mean, sd = self.skew_prior
+        mean, sd = self.shape.skew_prior
         self.noncentrality += amount
         return -amount * (self.noncentrality - mean - amount / 2) / sd**2
 

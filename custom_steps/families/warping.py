@@ -9,18 +9,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import block_diag, cho_factor, cho_solve
 
 from bnpreg.custom_steps.engine.hamiltonian import Metric, trajectory
 from bnpreg.custom_steps.engine.span import joined
 from bnpreg.custom_steps.engine.term import spans_of
-from bnpreg.custom_steps.engine.values import fixed
 from bnpreg.custom_steps.families.latent_normal import LatentNormal
-from bnpreg.custom_steps.families.student_noise import StudentNoise
+from bnpreg.custom_steps.families.noise_shape import NoiseShape
 from bnpreg.custom_steps.kernels.mixture import log_heights
 from bnpreg.custom_steps.kernels.mixture_slopes import mixture_slopes
 from bnpreg.custom_steps.kernels.products import APART, cross
-from bnpreg.custom_steps.kernels.slice import FREE, LOG_SQUARE, VALUE, prior_slopes
+from bnpreg.custom_steps.kernels.slice import VALUE, prior_slopes
 from bnpreg.models.families.warps import Warp
 
 LENGTH = 2.0  # of a trajectory, in posterior sds
@@ -47,15 +46,7 @@ class Warping:
         self._prior, self.state = prior, Reference(LENGTH)
         self._columns, self._gram = np.empty((0, len(family.y))), np.empty((0, 0))
         self._slopes, self._size = np.zeros((3, len(family.y))), len(family.y)
-        self._df = family.dp.df if family.dp and family.dp.df[FREE] else fixed(1.0)
-        self._df[LOG_SQUARE] += 0.5 * (not self._df[FREE])
-        self._skew, self._skew_prior, self._leans = np.zeros(()), [np.zeros(()), np.ones(())], False
-        if isinstance(noise := family.dp, StudentNoise) and noise.skew_prior:
-            self._skew, self._skew_prior, self._leans = (
-                noise.noncentrality,
-                [*noise.skew_prior],
-                True,
-            )
+        self._shape = family.dp.shape if family.dp else NoiseShape()
         # A variance that scales a term's prior would change how that term follows.
         self._scale = None if family.covariance.terms else family.scale()
 
@@ -108,13 +99,12 @@ class Warping:
         """The log likelihood, h at the nodes, and each row's slopes by error and log variance."""
         family, (own, (scale, df, skew), shifts) = self._family, self._split(position)
         heights, limit = self._warp.heights(own, np), family.limit
-        self._df[VALUE], self._skew[()] = np.exp(df), skew
+        self._shape.df[VALUE], self._shape.skew[()] = np.exp(df), skew
         total = family.log_variances + shifts @ self._variance.columns
         log_variance = total.clip(-limit, limit) + scale * bool(self._scale)
         root = family.root() * np.exp(-log_variance / 2)
         errors = (family.rows.residual + (heights - self._heights) @ self._left) * root
         logp = mixture_slopes(*self._atoms(), errors, self._slopes) - log_variance.sum() / 2
-        self._slopes[2] *= self._leans
         return logp, heights, self._slopes[0] * root, -(self._slopes[0] * errors + 1) / 2
 
     def _split(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -141,8 +131,8 @@ class Warping:
         by_scale = by_variance.sum() if self._scale else -scale
         logp -= 0.0 if self._scale else scale**2 / 2
         by_shift = self._variance.columns @ by_variance + pulls[1]
-        by_shape, (centre, spread) = self._slopes[1:].sum(1), self._skew_prior
-        logp += prior_slopes(self._df[None], by_shape) - ((skew - centre) / spread) ** 2 / 2
+        by_shape, (centre, spread) = self._slopes[1:].sum(1), self._shape.skew_prior
+        logp += prior_slopes(self._shape.df[None], by_shape) - ((skew - centre) / spread) ** 2 / 2
         by_shape[1] -= (skew - centre) / spread**2
         by_own -= (own - mean) / sd**2
         return logp, np.concatenate([by_own, [by_scale], by_shape, by_shift])
@@ -164,14 +154,13 @@ class Warping:
             state.weight += (family.rows.weight - state.weight) * 3 / (3 + state.seen)
         family.release()
         self._prepare()
-        noise, restore = [0.0, np.log(self._df[VALUE]), float(self._skew)], values.snapshot()
+        shape, restore = self._shape, values.snapshot()
+        noise = [0.0, np.log(shape.df[VALUE]), float(shape.skew)]
         position = np.concatenate([self._coefficients, noise, 0 * self._variance.slope])
         if values.tuning or not state.seen:
             state.learn(self._information(position))
-        prior, first = np.eye(len(position)), len(self._coefficients)
-        prior[:first, :first] /= self._prior[1] ** 2
-        prior[first + 2, first + 2] /= self._skew_prior[1] ** 2
-        prior[first + 3 :, first + 3 :] = self._variance.curvature
+        precisions = np.append(self._prior[1], [1, 1, shape.skew_prior[1]]) ** -2.0
+        prior = block_diag(np.diag(precisions), self._variance.curvature)
         ratio = trajectory(values, state, prior, self._density, position)
         own, (scale, *_), shifts = self._split(position)
         if np.isfinite(ratio) and values.accept(
@@ -185,5 +174,5 @@ class Warping:
             self._variance.shift(shifts)
         else:
             restore()
-            self._df[VALUE], self._skew[()] = np.exp(noise[1]), noise[2]
+            shape.df[VALUE], shape.skew[()] = np.exp(noise[1]), noise[2]
         family.restore()

@@ -15,15 +15,18 @@ from scipy.stats import rankdata
 
 MOST_CELLS, ROWS_A_CELL = 30, 10
 ORDERS = 8  # cosines in the log slope
-# A spike has this share of the rows, this many, and this many times either neighbour's.
-SPIKE_SHARE, SPIKE_ROWS, SPIKE_HEIGHT = 0.1, 8, 4
+HEAP_SHARE, HEAP_ROWS = 0.1, 8  # a heap has this share of the rows, and this many
+SPIKE_HEIGHT = 4  # a spike is a heap of this many times either neighbour's rows
+
+
+def least_heap(rows: int) -> float:
+    return max(HEAP_SHARE * rows, HEAP_ROWS)
 
 
 def spikes(y: np.ndarray) -> np.ndarray:
     values, counts = np.unique(y, return_counts=True)
     beside = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
-    least = max(SPIKE_SHARE * len(y), SPIKE_ROWS)
-    return values[(counts >= least) & (counts >= SPIKE_HEIGHT * beside)]
+    return values[(counts >= least_heap(len(y))) & (counts >= SPIKE_HEIGHT * beside)]
 
 
 def landmarks_of(y: np.ndarray) -> np.ndarray:

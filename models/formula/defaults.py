@@ -11,7 +11,7 @@ import pandas as pd
 from bnpreg.models.data.schema import Schema
 from bnpreg.models.families.noise import LARGEST_TIE
 from bnpreg.models.families.transforms import exact_values, transform_of
-from bnpreg.models.families.warps import SPIKE_ROWS, SPIKE_SHARE, landmarks_of, spikes
+from bnpreg.models.families.warps import landmarks_of, least_heap, spikes
 from bnpreg.models.formula.arguments import Formula
 from bnpreg.models.formula.gaussian_process import GaussianProcess
 from bnpreg.models.formula.pilot_fit import Rows, lopsidedness, misses_exponential
@@ -45,7 +45,7 @@ def is_coarse(y: np.ndarray) -> bool:
 
 def is_heaped(y: np.ndarray) -> bool:
     """Whether a value that is no spike holds enough rows for a t's peak to settle on it."""
-    return bool(_counts(y).max(initial=0) >= max(SPIKE_SHARE * len(y), SPIKE_ROWS))
+    return bool(_counts(y).max(initial=0) >= least_heap(len(y)))
 
 
 def _rows(schema: Schema, table: pd.DataFrame, ends: Collection[float]) -> Rows:
@@ -104,14 +104,11 @@ def _choose(
             transform = None if automatic and not spiked else transform
             return transform, "dp_skew", f"{lopsided} on any scale"
         reason = (spike if spiked else lopsided) * (usual == "dp" and automatic)
-        if usual != "normal" and is_heaped(inside):
-            return transform, "normal", f"{name!r} has a heap of ties"
         return transform, "normal" if usual == "normal" else "student", reason
     if skew(transform):  # Normal noise keeps a mean, but not that of an inverse transform.
         return transform, "dp_skew" if transform or usual == "dp" else "normal", lopsided
     # Heavy tails on the log scale would rule the mean.
-    plain = transform == "log" or (usual == "student" and is_heaped(inside))
-    return transform, "normal" if plain else usual, ""
+    return transform, "normal" if transform == "log" else usual, ""
 
 
 def _variance(schema: Schema, priors: Mapping) -> Polynomials:
@@ -134,6 +131,9 @@ def with_defaults(
     transform, noise, reason = _choose(
         given, usual.get(builder, "normal"), schema, table, keep_units
     )
+    chosen = noise == "student" and not given.noise
+    if chosen and is_heaped(exact_values(schema.response(table), schema.censored, None)):
+        noise, reason = "normal", f"{schema.responses[0]!r} has a heap of ties"
     if reason:
         _log.info("Taking transform=%r and noise=%r, since %s.", transform, noise, reason)
     varying = given.heteroscedastic
