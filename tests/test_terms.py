@@ -417,3 +417,12 @@ def test_on_a_skewed_outcome_the_defaults_estimate_the_mean():
     assert bnp.predict(model, idata, model.table)["expected"].mean() == pytest.approx(
         y.mean(), 0.02
     )
+
+
+@pytest.mark.parametrize(("outcome", "knots"), [("binary", 57), ("continuous", 200)])
+def test_only_an_exact_outcome_earns_a_process_the_most_knots(outcome, knots):
+    """Rounding to two even classes leaves a third of the variance: 2 * sqrt(400 * 2) is 57."""
+    data = pd.DataFrame({"a": np.random.default_rng(0).random(400), "b": np.arange(400) % 2})
+    data["y"] = data["b"] + data["a"] * (outcome == "continuous")
+    model = bnp.regression(data, "y", ["a", "b"], outcome=outcome)
+    assert len(model.spec.constants["process_knots"]) == knots

@@ -96,8 +96,13 @@ def misses_exponential(rows: Rows, y: np.ndarray) -> bool:
 
 
 def signal_to_noise(x: np.ndarray, y: np.ndarray) -> float:
-    """The variance that the pilot explains, over what it leaves."""
+    """The variance that the pilot explains, over what it leaves.
+
+    That is at least the variance of rounding, so classes that it separates do not count as exact.
+    """
     if not y.std():
         return 0.0
-    errors = residuals(Rows(x, [], np.zeros(len(y))), (y - y.mean()) / y.std())
-    return max(1 / (errors.var() + 1e-9) - 1, 0.0)
+    y = (y - y.mean()) / y.std()
+    errors = residuals(Rows(x, [], np.zeros(len(y))), y)
+    rounding = np.median(np.diff(np.unique(y))) ** 2 / 12
+    return max(1 / (max(errors.var(), rounding) + 1e-9) - 1, 0.0)
