@@ -101,7 +101,7 @@ MODELS = {
         lambda: process(DATA[["a", "b"]].to_numpy(), lengths=pm.LogNormal.dist([-1.5, -0.5], 0.7))
     ),
     "student": lambda: by_hand(process, varying, **T, **LEARN),
-    "fixed t": lambda: by_hand(line, **T | {"df": 3.0, "skew": 0.0}, **LEARN),
+    "fixed t": lambda: by_hand(line, df=3.0, skew=0.4, variance=0.2, **LEARN),
     "spiked": lambda: by_hand(
         lambda: curve("f") + line(), y=SPIKED, variance=T["variance"], **LEARN
     ),

@@ -5,6 +5,7 @@ import pytest
 import single_moves
 from scipy import optimize, special, stats
 
+from bnpreg.custom_steps.families import warping
 from bnpreg.custom_steps.kernels.block_sds import BlockSd
 from bnpreg.custom_steps.kernels.mixture_slopes import mixture_slopes
 from bnpreg.custom_steps.kernels.slice import LOG_SQUARE, VALUE
@@ -59,6 +60,17 @@ def test_the_transforms_gradient(name):
     position = 0.3 * np.random.default_rng(0).standard_normal(size)
     numeric = differences(lambda x: move._density(x)[0], position)
     assert move._density(position)[1] == pytest.approx(numeric, abs=2e-3)
+
+
+def test_the_stand_in_for_a_fixed_scale_starts_from_its_own_density(monkeypatch):
+    """From a fixed start its leapfrog error would bias the acceptance test."""
+    move, starts = tuned_family("fixed t")._warping, []
+    monkeypatch.setattr(
+        warping, "trajectory", lambda *given: starts.append(move._split(given[-1])[1][0]) or -np.inf
+    )
+    for _ in range(100):
+        move(False)
+    assert stats.kstest(starts, "norm").pvalue > 0.001
 
 
 def test_a_blocks_sd_has_the_dense_evidence():

@@ -426,3 +426,11 @@ def test_only_an_exact_outcome_earns_a_process_the_most_knots(outcome, knots):
     data["y"] = data["b"] + data["a"] * (outcome == "continuous")
     model = bnp.regression(data, "y", ["a", "b"], outcome=outcome)
     assert len(model.spec.constants["process_knots"]) == knots
+
+
+def test_group_effects_are_neither_signal_nor_noise_to_a_processs_knots():
+    rng, g = np.random.default_rng(0), np.arange(400) % 8
+    data = pd.DataFrame({"a": rng.normal(size=400), "g": g})
+    data["y"] = data["a"] + 0.5 * rng.normal(size=400) + rng.normal(size=8)[g]
+    model = bnp.regression(data, "y", ["a"], group="g", transform=None)
+    assert len(model.spec.constants["process_knots"]) == pytest.approx(2 * 1600**0.5, rel=0.15)

@@ -19,7 +19,7 @@ from bnpreg.custom_steps.families.noise_shape import NoiseShape
 from bnpreg.custom_steps.kernels.mixture import log_heights
 from bnpreg.custom_steps.kernels.mixture_slopes import mixture_slopes
 from bnpreg.custom_steps.kernels.products import APART, cross
-from bnpreg.custom_steps.kernels.slice import VALUE, prior_slopes
+from bnpreg.custom_steps.kernels.slice import VALUE, prior_curvatures, prior_slopes
 from bnpreg.models.families.warps import Warp
 
 LENGTH = 2.0  # of a trajectory, in posterior sds
@@ -119,7 +119,7 @@ class Warping:
         return raw - warp.masses @ raw, by_rise
 
     def _density(self, position: np.ndarray) -> tuple[float, np.ndarray]:
-        """Under a standard normal in place of the scale's prior, which `__call__` corrects."""
+        """Without the scale's prior, which `__call__` adds."""
         (own, (scale, _, skew), shifts), (mean, sd) = self._split(position), self._prior
         logp, heights, by_error, by_variance = self._rows(position)
         change, (_, curvature, slope, *_) = heights - self._heights, self._variance
@@ -155,11 +155,13 @@ class Warping:
         family.release()
         self._prepare()
         shape, restore = self._shape, values.snapshot()
-        noise = [0.0, np.log(shape.df[VALUE]), float(shape.skew)]
+        start = 0.0 if self._scale else values.rng.standard_normal()
+        noise = [start, np.log(shape.df[VALUE]), float(shape.skew)]
         position = np.concatenate([self._coefficients, noise, 0 * self._variance.slope])
         if values.tuning or not state.seen:
             state.learn(self._information(position))
-        precisions = np.append(self._prior[1], [1, 1, shape.skew_prior[1]]) ** -2.0
+        of_noise = 1, max(*prior_curvatures(shape.df[None]), 1), shape.skew_prior[1] ** -2
+        precisions = np.append(self._prior[1] ** -2, of_noise)
         prior = block_diag(np.diag(precisions), self._variance.curvature)
         ratio = trajectory(values, state, prior, self._density, position)
         own, (scale, *_), shifts = self._split(position)

@@ -133,7 +133,8 @@ def with_defaults(
     )
     chosen = noise == "student" and not given.noise
     if chosen and is_heaped(exact_values(schema.response(table), schema.censored, None)):
-        noise, reason = "normal", f"{schema.responses[0]!r} has a heap of ties"
+        heap = f"{schema.responses[0]!r} has a heap of ties"
+        noise, reason = "normal", f"{reason}, and {heap}" if reason else heap
     if reason:
         _log.info("Taking transform=%r and noise=%r, since %s.", transform, noise, reason)
     varying = given.heteroscedastic

@@ -24,7 +24,8 @@ class GaussianProcess(ModelTerm):
         settings, x = self.settings({}), site.design  # A builder's `knots` are its index's.
         if settings["knots"] is None:
             name = f"{site.name}_knot_count"
-            count = resolve(name, lambda: default_knots(x, signal_to_noise(x, site.rough)))
+            pilot = x, site.codes, site.rough
+            count = resolve(name, lambda: default_knots(x, signal_to_noise(*pilot)))
             settings["knots"] = int(count)
         return gaussian_process(
             site.name,

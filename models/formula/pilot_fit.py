@@ -53,8 +53,11 @@ def _weights(errors: np.ndarray) -> np.ndarray:
     return 1 / (1 + (errors / (WIDTH * np.median(np.abs(errors)) + 1e-12)) ** 2)
 
 
-def residuals(rows: Rows, y: np.ndarray) -> np.ndarray:
-    """Of a robust fit, by backfitting. A censored row gets a normal draw beyond its limit."""
+def _fit(rows: Rows, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A robust backfit's residuals, and y less the groups' effects.
+
+    A censored row's residual is a normal draw beyond its limit.
+    """
     rng = np.random.default_rng(0)
     some = np.sort(rng.permutation(len(y))[:ROWS])
     y, side, codes = y[some], rows.side[some], [own[some] for own in rows.codes]
@@ -73,12 +76,12 @@ def residuals(rows: Rows, y: np.ndarray) -> np.ndarray:
         depth = log_ndtr(side * (mean - y) / sd) - rng.exponential(size=len(y))
         errors = np.where(side, -side * sd * ndtri_exp(depth), y - mean)
         working = mean + _weights(errors) * errors
-    return errors
+    return errors, y - effects.sum(0)
 
 
 def lopsidedness(rows: Rows, y: np.ndarray) -> float:
     """Those residuals' mean over their sd, or 0 if that mean is slight or could be chance."""
-    errors = residuals(rows, (y - y.mean()) / y.std())
+    errors = _fit(rows, (y - y.mean()) / y.std())[0]
     weights = _weights(errors)
     influence = errors * (1 - weights / np.mean(weights * (2 * weights - 1)))
     least = max(CHANCE * influence.std() / len(errors) ** 0.5, IMMATERIAL)
@@ -87,7 +90,7 @@ def lopsidedness(rows: Rows, y: np.ndarray) -> float:
 
 def misses_exponential(rows: Rows, y: np.ndarray) -> bool:
     """Whether normal noise would give exp(y) a mean that is clearly not its own."""
-    errors = y.std() * residuals(rows, (y - y.mean()) / y.std())
+    errors = y.std() * _fit(rows, (y - y.mean()) / y.std())[0]
     errors -= errors.mean()
     shares = softmax(errors) * len(errors)
     gap = logsumexp(errors) - np.log(len(errors)) - errors.var() / 2
@@ -95,14 +98,14 @@ def misses_exponential(rows: Rows, y: np.ndarray) -> bool:
     return bool(abs(gap) > max(CHANCE * influence.std() / len(errors) ** 0.5, IMMATERIAL))
 
 
-def signal_to_noise(x: np.ndarray, y: np.ndarray) -> float:
-    """The variance that the pilot explains, over what it leaves.
+def signal_to_noise(x: np.ndarray, codes: Sequence[np.ndarray], y: np.ndarray) -> float:
+    """The variance that the pilot explains by x, over what it leaves.
 
     That is at least the variance of rounding, so classes that it separates do not count as exact.
     """
     if not y.std():
         return 0.0
     y = (y - y.mean()) / y.std()
-    errors = residuals(Rows(x, [], np.zeros(len(y))), y)
+    errors, within = _fit(Rows(x, codes, np.zeros(len(y))), y)
     rounding = np.median(np.diff(np.unique(y))) ** 2 / 12
-    return max(1 / (max(errors.var(), rounding) + 1e-9) - 1, 0.0)
+    return max(within.var() / (max(errors.var(), rounding) + 1e-9) - 1, 0.0)

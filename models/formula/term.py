@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 from bnpreg.models.data.columns import listing
 from bnpreg.models.data.frames import names_in
 from bnpreg.models.data.schema import Schema
-from bnpreg.models.formula.parts import Parts
+from bnpreg.models.formula.parts import Parts, group_name
 from bnpreg.models.options import plain_options
 from bnpreg.models.parameters import Parameter, decode_prior, encode_prior
 
@@ -169,6 +169,12 @@ class Site:
     def design(self) -> np.ndarray:
         """Its standardised features in its training rows."""
         return self.parts.design[self.rows][:, self.parts.schema.positions(self.terms[0].columns)]
+
+    @property
+    def codes(self) -> list[np.ndarray]:
+        """Each grouping's codes in its training rows."""
+        names = map(group_name, range(len(self.parts.schema.groups)))
+        return [self.parts.values[f"{name}_code"][self.rows] for name in names]
 
     def short(self, name: str) -> str:
         """A name that has no prefix in the first term of a type."""
