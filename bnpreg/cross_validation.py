@@ -146,7 +146,7 @@ def _validate(
     groups = None if by is None else groups_by(by, table if data is None else data, index)
     labels = assign_folds(index, folds, by, groups, shuffle, rng)
     if groups is None and schema and np.ndim(folds):
-        own = (schema.codes(table, grouping.name)[0] for grouping in schema.groups)
+        own = schema.all_codes(table)
         groups = min(
             (codes for codes in own if held_whole(codes, labels)), key=np.max, default=None
         )

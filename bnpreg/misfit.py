@@ -3,10 +3,12 @@
 import warnings
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
 from bnpreg.evaluation import whole
 from bnpreg.models.families.outcomes import ContinuousRV, VectorRV
+from bnpreg.models.graph import made_by
 from bnpreg.provenance import thinned
 from bnpreg.structure import latent_of
 from bnpreg.views import View
@@ -20,13 +22,28 @@ class MisfitWarning(UserWarning):
     """The fitted means miss the data's."""
 
 
-def check_means(view: View, posterior: xr.Dataset) -> None:
-    """Least squares cannot miss, so plain normal noise is not checked."""
+def _advice(view: View) -> str | None:
+    """Why this likelihood's means may miss, and the mend. Least squares cannot miss."""
+    if made_by(view.rv, pm.NegativeBinomial):
+        return (
+            "The dispersion leaves the rates loose, as it does for amounts that are mostly zero. "
+            "For those, use regression with outcome='continuous', which gives zero a probability."
+        )
     z = latent_of(view.rv)
     if z is None or len(view.levels):
-        return
-    additive = type(view.rv.owner.op) in (ContinuousRV, VectorRV)
-    if additive and not (z.variances.owner or z.log_variance.ndim):
+        return None
+    mend = "noise='dp_skew', or transform=None with noise='normal'"
+    if type(view.rv.owner.op) in (ContinuousRV, VectorRV):
+        if not (z.variances.owner or z.log_variance.ndim):
+            return None
+        mend = "noise='normal'" + ", noise='dp_skew' or transform='learn'" * (view.rv.ndim == 1)
+    elif view.discrete:
+        mend = "noise='dp_skew' or outcome='negative_binomial'"
+    return f"The noise has the wrong shape, as symmetric noise has on a skewed outcome. Try {mend}."
+
+
+def check_means(view: View, posterior: xr.Dataset) -> None:
+    if (advice := _advice(view)) is None:
         return
     table = view.table.iloc[np.sort(np.random.default_rng(0).permutation(len(view.table))[:ROWS])]
     [expected] = whole(view, thinned(posterior, DRAWS), table, ["expected"])
@@ -35,16 +52,10 @@ def check_means(view: View, posterior: xr.Dataset) -> None:
     errors = y - expected.mean(0)
     chance = np.sqrt(errors.var(0) / len(y) + expected.mean(1).var(0) / len(expected))
     least = np.maximum(CHANCE * chance, IMMATERIAL * y.std(0))
-    mend = "noise='dp_skew', or transform=None with noise='normal'"
-    if additive:
-        mend = "noise='normal'" + ", noise='dp_skew' or transform='learn'" * (y.shape[1] == 1)
-    elif view.discrete:
-        mend = "noise='dp_skew' or outcome='negative_binomial'"
     for j in np.flatnonzero(~(np.abs(errors.mean(0)) <= least)).tolist():
         warnings.warn(
             f"The fitted means of {view.responses[j]!r} average {expected[..., j].mean():.4g}, and "
-            f"the data {y[:, j].mean():.4g}. The noise has the wrong shape, as symmetric noise has "
-            f"on a skewed outcome. Try {mend}.",
+            f"the data {y[:, j].mean():.4g}. {advice}",
             MisfitWarning,
             stacklevel=3,
         )

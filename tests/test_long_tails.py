@@ -1,5 +1,7 @@
 """A long tail is fitted, a code is refused, and rows far from the data stay sane."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -13,6 +15,7 @@ from bnpreg.custom_steps.engine.predictor import Predictor
 from bnpreg.custom_steps.kernels import arithmetic
 from bnpreg.models.data.far_values import far_value
 from bnpreg.models.scaling import compress, decompress
+from bnpreg.models.terms import linear
 from bnpreg.models.terms.pilot import index_metric, pilot_direction, whitener
 
 BUILDERS = {
@@ -131,6 +134,40 @@ def test_a_dispersion_does_not_collapse_among_zeros_and_huge_counts(interpreted)
     model = bnp.surface(table, "y", ["a", "b"], outcome="negative_binomial", surface_knots=8)
     idata = pm.sample(10, tune=40, chains=4, cores=1, model=model, random_seed=0, quiet=True)
     assert (abs(np.log(idata["posterior"]["y_dispersion"] / 0.025)) < 1).all()
+
+
+def debts():
+    """Mostly zero, with a mean that no covariate moves, and three levels of a few rows each."""
+    rng = np.random.default_rng(0)
+    amounts = (rng.lognormal(7, 0.7, 600) * (rng.random(600) < 0.2)).round()
+    status = np.repeat(["divorced", "married", "separated", "widowed"], [4, 572, 14, 10])
+    amounts[[0, -1]] = 1000
+    return pd.DataFrame({"y": amounts, "a": rng.normal(size=600), "status": status})
+
+
+@pytest.mark.parametrize("term", [bnp.Linear, partial(bnp.Surface, surface_knots=4)])
+def test_no_level_and_no_chain_settles_above_the_cap_on_a_rate(term, interpreted):
+    table = debts()
+    model = bnp.regression(table, "y", [term("a", "status")], outcome="negative_binomial")
+    idata = pm.sample(40, tune=60, chains=4, cores=1, model=model, random_seed=0, quiet=True)
+    rows = table.drop_duplicates("status").assign(a=0.0)
+    rates = bnp.predict(model, idata, rows, random_seed=0)["expected"].median("draw")
+    # The cap is over 100 times the mean, and the prior sd of a contrast is a factor of 12.
+    assert (abs(np.log(rates / table["y"].mean())) < 2.5).all()
+
+
+@quick
+@given(st.integers(1, 20), st.floats(0.5, 5), st.floats(1, 5), st.integers(0, 2**32))
+def test_contrast_sd_limits_the_prior_of_a_rare_level(rare, limit, scale, seed):
+    x = np.random.default_rng(seed).lognormal(size=(200, 3))
+    x[:, 0] = np.arange(200) < rare
+    centred, restraint = x - x.mean(0), (linear.WIDTH * scale / limit) ** 2
+    root = linear._root("x", x, restraint)
+    leverage = np.diag(centred @ np.linalg.pinv(centred))
+    dense = np.linalg.inv(centred.T * (1 / 200 + restraint * leverage) @ centred)
+    np.testing.assert_allclose(root, np.linalg.cholesky(dense), atol=1e-9)
+    level_sd = linear.WIDTH * scale * np.linalg.norm(centred[:rare].mean(0) @ root)
+    assert level_sd < limit / np.sqrt(1 - rare / 200)
 
 
 TAILS = {

@@ -6,7 +6,7 @@ from pytensor.graph.basic import Variable
 from bnpreg.custom_steps.engine.clusters import recognise
 from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values, multiply, snapshot
-from bnpreg.custom_steps.families.noise_shape import NoiseShape
+from bnpreg.custom_steps.families.student_shape import StudentShape
 from bnpreg.custom_steps.kernels import noise
 from bnpreg.custom_steps.kernels.atom_moves import move_atoms, summarise, summary_error
 from bnpreg.custom_steps.kernels.jit import bind
@@ -34,7 +34,7 @@ class NoiseMixture:
         self, values: Values, rv: Variable, rows: noise.Errors, items: np.ndarray, dimension: int
     ) -> None:
         z, state, self._values, self._rows = Latent(*parameters(rv)), values.state, values, rows
-        self.shape = NoiseShape()
+        self.student = StudentShape()
         placed = is_random(z.locations) or values.constant(z.locations).any()
         locations = (z.locations, rv) if placed else None
         floor, self.skew = float(values.constant(source(z.floor))), bool(locations)

@@ -50,6 +50,7 @@ class LogisticUpdater(FamilyUpdater):
         values, self.counts = self.values, self.y.astype(float)
         top, shape = ceiling_of(values.graph, self.rv), self.y.shape
         self.ceiling = np.full(shape, np.inf) if top is None else values.array(top, shape)
+        self.cap = self.ceiling.copy()  # as the kernels see it
         self.surrogate = Surrogate(values, self.work, *self.likelihood(), burn_in=BURN_IN)
 
     def likelihood(self) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -58,13 +59,16 @@ class LogisticUpdater(FamilyUpdater):
         if made_by(self.rv, pm.Binomial):
             trials = self.values.array(parameters(self.rv)[0], y.shape)
         centre = np.log((y + 0.5) / (trials - y + 0.5))
-        return Logits(y, trials, np.zeros(len(y)), self.ceiling), centre, (1 + trials) ** -0.5
+        return Logits(y, trials, np.zeros(len(y)), self.cap), centre, (1 + trials) ** -0.5
 
     def own_cost(self) -> float:
         return self.surrogate.cost()
 
     def refresh(self, mean: np.ndarray) -> None:
         self.surrogate.fit.mean[:] = mean[0]
+        # Above its ceiling the likelihood is flat, and would trap a start that overshot.
+        settling = self.values.tuning and self.surrogate.state.sweeps < 3 * BURN_IN
+        self.cap[:] = np.inf if settling else self.ceiling
         if self.new_data:
             self.counts[:] = self.y
 
@@ -78,7 +82,7 @@ class PoissonUpdater(LogisticUpdater):
 
     def likelihood(self) -> tuple[Any, np.ndarray, np.ndarray]:
         y = self.counts
-        return Rates(y, self.ceiling), np.log(y + 0.5), (y + 1) ** -0.5
+        return Rates(y, self.cap), np.log(y + 0.5), (y + 1) ** -0.5
 
 
 class NegativeBinomialUpdater(PoissonUpdater):
@@ -92,7 +96,7 @@ class NegativeBinomialUpdater(PoissonUpdater):
         self._alpha = self.values.hyper(alpha, *users)
         self._move = self.values.move("dispersion", self._move_dispersion)
         trials, offset = np.zeros((2, len(self.y)))
-        return Logits(self.counts, trials, offset, self.ceiling), *super().likelihood()[1:]
+        return Logits(self.counts, trials, offset, self.cap), *super().likelihood()[1:]
 
     def _set(self, alpha: Any) -> None:
         rows = self.surrogate.rows

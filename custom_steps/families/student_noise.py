@@ -11,7 +11,7 @@ from pytensor.graph.basic import Variable
 from bnpreg.custom_steps.engine.clusters import recognise
 from bnpreg.custom_steps.engine.moves import Move, StepSize
 from bnpreg.custom_steps.engine.values import Values, multiply, snapshot
-from bnpreg.custom_steps.families.noise_shape import NoiseShape
+from bnpreg.custom_steps.families.student_shape import StudentShape
 from bnpreg.custom_steps.kernels import noise
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.mixture import allocate, log_heights
@@ -41,7 +41,7 @@ class StudentNoise:
         self.mixture = mixture._replace(free_variances=True, free_locations=self.skew)
         self._allocate = bind(allocate, values.state, self.mixture, items, None, rows.labels)
         self._scratch, self._moves = np.zeros((3, len(rows.root))), list[Move]()
-        self.shape = shape = NoiseShape()
+        self.student = shape = StudentShape()
         if self.df[FREE]:
             shape.df = self.df
             self._add_move("degrees of freedom", self.df, partial(multiply, self.df))
@@ -69,7 +69,7 @@ class StudentNoise:
 
     def _shift_skew(self, amount: float) -> float:
         """Return the change in its log prior."""
-        mean, sd = self.shape.skew_prior
+        mean, sd = self.student.skew_prior
         self.noncentrality += amount
         return -amount * (self.noncentrality - mean - amount / 2) / sd**2
 

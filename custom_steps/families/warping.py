@@ -15,7 +15,7 @@ from bnpreg.custom_steps.engine.hamiltonian import Metric, trajectory
 from bnpreg.custom_steps.engine.span import joined
 from bnpreg.custom_steps.engine.term import spans_of
 from bnpreg.custom_steps.families.latent_normal import LatentNormal
-from bnpreg.custom_steps.families.noise_shape import NoiseShape
+from bnpreg.custom_steps.families.student_shape import StudentShape
 from bnpreg.custom_steps.kernels.mixture import log_heights
 from bnpreg.custom_steps.kernels.mixture_slopes import mixture_slopes
 from bnpreg.custom_steps.kernels.products import APART, cross
@@ -46,7 +46,7 @@ class Warping:
         self._prior, self.state = prior, Reference(LENGTH)
         self._columns, self._gram = np.empty((0, len(family.y))), np.empty((0, 0))
         self._slopes, self._size = np.zeros((3, len(family.y))), len(family.y)
-        self._shape = family.dp.shape if family.dp else NoiseShape()
+        self._shape = family.dp.student if family.dp else StudentShape()
         # A variance that scales a term's prior would change how that term follows.
         self._scale = None if family.covariance.terms else family.scale()
 

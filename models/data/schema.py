@@ -225,6 +225,10 @@ class Schema:
         unseen = _unseen(column, levels)
         return column.positions(levels + unseen), unseen
 
+    def all_codes(self, table: pd.DataFrame) -> list[np.ndarray]:
+        """Return each row's group, in each grouping."""
+        return [self.codes(table, grouping.name)[0] for grouping in self.groups]
+
     def log_exposure(self, table: pd.DataFrame) -> np.ndarray:
         if self.exposure is None:
             return np.zeros(len(table))

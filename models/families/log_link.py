@@ -40,6 +40,11 @@ class PoissonOutcome(OutcomeType):
 
 
 class NegativeBinomialOutcome(PoissonOutcome):
+    def rough(self, y: np.ndarray, cutpoints: str) -> np.ndarray:
+        """Centred on the log of the mean, which a small dispersion puts far above the mean log."""
+        logs = super().rough(y, cutpoints)
+        return logs - logs.mean() + np.log(y.mean() + 0.5 / len(y))
+
     def observe(self, record: Recorded, mean: Any, log_exposure: Any, **priors: Parameter) -> None:
         name, rate = record.name, _rate(record, mean, log_exposure)
         given = priors.get("dispersion")
@@ -50,5 +55,5 @@ class NegativeBinomialOutcome(PoissonOutcome):
 _LOG_LINK: dict[str, Any] = {"free_noise": False, "exponential": True, "takes_exposure": True}
 POISSON = PoissonOutcome("poisson", "log", **_LOG_LINK)
 NEGATIVE_BINOMIAL = NegativeBinomialOutcome(
-    "negative_binomial", "log", priors=("dispersion",), **_LOG_LINK
+    "negative_binomial", "log", contrast_sd=2.5, priors=("dispersion",), **_LOG_LINK
 )

@@ -39,6 +39,7 @@ class OutcomeType:
     free_noise: bool = True  # the mean does not fix the variance
     exponential: bool = False  # the outcome's mean grows as the exponential of the predictor
     takes_exposure: bool = False
+    contrast_sd: float = np.inf  # a limit for priors, where a few rows cannot rule out a huge mean
     priors: tuple[str, ...] = ()  # its own parameters
 
     def settle(self, column: Column) -> Column:

@@ -49,9 +49,9 @@ def is_heaped(y: np.ndarray) -> bool:
 
 
 def _rows(schema: Schema, table: pd.DataFrame, ends: Collection[float]) -> Rows:
-    y, codes = schema.response(table), [schema.codes(table, g.name)[0] for g in schema.groups]
+    y = schema.response(table)
     side = np.isin(y, [*ends]) * np.where(y > np.median(np.unique(y)), 1, -1)
-    return Rows(schema.design(table), codes, side)
+    return Rows(schema.design(table), schema.all_codes(table), side)
 
 
 def _skewed_counts(schema: Schema, table: pd.DataFrame) -> bool:

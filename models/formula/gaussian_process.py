@@ -21,12 +21,12 @@ class GaussianProcess(ModelTerm):
     priors = Sizes._fields
 
     def block(self, site: Site) -> TensorVariable:
-        settings, x = self.settings({}), site.design  # A builder's `knots` are its index's.
+        def knot_count() -> int:
+            return default_knots(site.design, signal_to_noise(site.design, site.codes, site.rough))
+
+        settings = self.settings({})  # A builder's `knots` are its index's.
         if settings["knots"] is None:
-            name = f"{site.name}_knot_count"
-            pilot = x, site.codes, site.rough
-            count = resolve(name, lambda: default_knots(x, signal_to_noise(*pilot)))
-            settings["knots"] = int(count)
+            settings["knots"] = int(resolve(f"{site.name}_knot_count", knot_count))
         return gaussian_process(
             site.name,
             site.parts.standardised(self.columns),

@@ -33,6 +33,7 @@ class Linear(ModelTerm):
             pt.concatenate([parts.products(term.columns, term.by) for term in terms], 1),
             labels=[label for term in terms for label in parts.labels(term.columns, term.by)],
             scale=site.scale,
+            contrast_sd=parts.schema.family.contrast_sd,
             far_values="keep",
             **site.priors(*self.priors),
         )

@@ -27,8 +27,8 @@ def group_name(position: int) -> str:
 def row_values(schema: Schema, table: pd.DataFrame) -> dict[str, np.ndarray]:
     """The model's data for the rows of a clean table. Unseen groups come after the known."""
     values = {"x": schema.matrix(table)}
-    for position, grouping in enumerate(schema.groups):
-        values[f"{group_name(position)}_code"] = schema.codes(table, grouping.name)[0]
+    for position, codes in enumerate(schema.all_codes(table)):
+        values[f"{group_name(position)}_code"] = codes
     if schema.exposure is not None:
         values["log_exposure"] = schema.log_exposure(table)
     if schema.has_outcome(table):
@@ -46,6 +46,7 @@ class Parts:
         self, schema: Schema, options: Mapping, priors: Mapping, table: pd.DataFrame
     ) -> None:
         self.schema, self.options, self.values = schema, options, row_values(schema, table)
+        self.table = table
         self._priors, self.offered = priors, dict[str, None]()
         self.y, self.variance = self.values["y_observed"], None
         coordinate("covariate", list(schema.features))

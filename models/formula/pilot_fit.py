@@ -54,13 +54,14 @@ def _weights(errors: np.ndarray) -> np.ndarray:
 
 
 def _fit(rows: Rows, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A robust backfit's residuals, and y less the groups' effects.
+    """A robust backfit's residuals, and y less the groups' effects, both in y's sds.
 
     A censored row's residual is a normal draw beyond its limit.
     """
     rng = np.random.default_rng(0)
     some = np.sort(rng.permutation(len(y))[:ROWS])
-    y, side, codes = y[some], rows.side[some], [own[some] for own in rows.codes]
+    y, side = (y[some] - y.mean()) / y.std(), rows.side[some]
+    codes = [own[some] for own in rows.codes]
     U, singular, _ = np.linalg.svd(_basis(rows.x[some], y), full_matrices=False)
     working, effects = y, np.zeros((len(codes), len(y)))
     for _ in range(ROUNDS):
@@ -81,7 +82,7 @@ def _fit(rows: Rows, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def lopsidedness(rows: Rows, y: np.ndarray) -> float:
     """Those residuals' mean over their sd, or 0 if that mean is slight or could be chance."""
-    errors = _fit(rows, (y - y.mean()) / y.std())[0]
+    errors = _fit(rows, y)[0]
     weights = _weights(errors)
     influence = errors * (1 - weights / np.mean(weights * (2 * weights - 1)))
     least = max(CHANCE * influence.std() / len(errors) ** 0.5, IMMATERIAL)
@@ -90,7 +91,7 @@ def lopsidedness(rows: Rows, y: np.ndarray) -> float:
 
 def misses_exponential(rows: Rows, y: np.ndarray) -> bool:
     """Whether normal noise would give exp(y) a mean that is clearly not its own."""
-    errors = y.std() * _fit(rows, (y - y.mean()) / y.std())[0]
+    errors = y.std() * _fit(rows, y)[0]
     errors -= errors.mean()
     shares = softmax(errors) * len(errors)
     gap = logsumexp(errors) - np.log(len(errors)) - errors.var() / 2
@@ -105,7 +106,6 @@ def signal_to_noise(x: np.ndarray, codes: Sequence[np.ndarray], y: np.ndarray) -
     """
     if not y.std():
         return 0.0
-    y = (y - y.mean()) / y.std()
     errors, within = _fit(Rows(x, codes, np.zeros(len(y))), y)
-    rounding = np.median(np.diff(np.unique(y))) ** 2 / 12
+    rounding = (np.median(np.diff(np.unique(y))) / y.std()) ** 2 / 12
     return max(within.var() / (max(errors.var(), rounding) + 1e-9) - 1, 0.0)

@@ -7,11 +7,12 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
-from bnpreg.models.constants import evaluate, floats, recorded, resolve, shared
+from bnpreg.models.constants import evaluate, floats, is_resolved, recorded, resolve, shared
 from bnpreg.models.data.schema import Schema
 from bnpreg.models.distributions import InverseWishart
 from bnpreg.models.formula.term import ModelTerm, Site
 from bnpreg.models.scaling import KnotAxes, knot_axes
+from bnpreg.models.terms.coefficients import SHRINKAGE_SD
 from bnpreg.models.terms.knot_centres import additive_centres, kmeans
 from bnpreg.models.terms.thin_plate import design, in_sds, knot_counts, thin_plate
 
@@ -63,7 +64,7 @@ class Surface(ModelTerm):
         keywords["inclusion"] = 0.5 if keywords.pop("select_knots") else None
         if isinstance(keywords["gram_prior"], str):
             keywords["gram_prior"] = [keywords["gram_prior"]]
-        keywords |= _authors_priors(site, smooth, keywords) if authors else {}
+        keywords |= _authors_priors(site, smooth, keywords) if authors else _shrunk_slopes(site)
         keywords |= site.priors(*self.priors)
 
         # Sigma scales the coefficients' prior too, wherever the noise has a Sigma of its own.
@@ -94,6 +95,15 @@ def _locations(site: Site, centre: np.ndarray, sd: np.ndarray) -> None:
             knots = shared(centre) + shared(sd) * axes.standardised(model[name].transpose(order))
             dims = model.named_vars_to_dims[name]
             pm.Deterministic(site.short(f"{part}_locations"), knots.transpose(order), dims=dims)
+
+
+def _shrunk_slopes(site: Site) -> dict[str, Any]:
+    """Where the outcome needs narrow priors, the linear part shrinks as the knots' parts do."""
+    narrow = site.parts.schema.family.contrast_sd < np.inf and not site.settings["gram_prior"]
+    rebuilt = is_resolved(f"{site.name}_scaling")  # A saved fit that has no record had free slopes.
+    if narrow and resolve(f"{site.name}_shrinks_slopes", lambda: not rebuilt):
+        return {"linear_shrinkage": pm.LogNormal.dist(0, SHRINKAGE_SD)}
+    return {}
 
 
 def _authors_priors(site: Site, smooth: np.ndarray, options: Mapping[str, Any]) -> dict[str, Any]:

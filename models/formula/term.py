@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 from bnpreg.models.data.columns import listing
 from bnpreg.models.data.frames import names_in
 from bnpreg.models.data.schema import Schema
-from bnpreg.models.formula.parts import Parts, group_name
+from bnpreg.models.formula.parts import Parts
 from bnpreg.models.options import plain_options
 from bnpreg.models.parameters import Parameter, decode_prior, encode_prior
 
@@ -173,8 +173,7 @@ class Site:
     @property
     def codes(self) -> list[np.ndarray]:
         """Each grouping's codes in its training rows."""
-        names = map(group_name, range(len(self.parts.schema.groups)))
-        return [self.parts.values[f"{name}_code"][self.rows] for name in names]
+        return [own[self.rows] for own in self.parts.schema.all_codes(self.parts.table)]
 
     def short(self, name: str) -> str:
         """A name that has no prefix in the first term of a type."""

@@ -15,6 +15,7 @@ from bnpreg.models.distributions import BlockRV, half_log_det, random
 from bnpreg.models.parameters import Parameter, parameter
 
 COMPONENTS = ("linear", "surface", "additive")
+SHRINKAGE_SD = 3  # of its log, for a part that may shrink away
 GRAM_RIDGE = 1e-9  # relative to the diagonal; keeps X'X invertible when columns coincide
 
 
@@ -34,7 +35,7 @@ def shrinkages(
     medians = resolve(f"{name}_shrinkage_medians", lambda: np.where(uses_gram, rows, [300, 1, 1]))
     priors = [
         partial(pm.LogNormal.dist, shared(np.log(m)), sd)
-        for m, sd in zip(medians, (0.5, 3, 3), strict=True)
+        for m, sd in zip(medians, (0.5, SHRINKAGE_SD, SHRINKAGE_SD), strict=True)
     ]
     return [
         parameter(f"{name}_{part}_shrinkage", own if size else 1.0, prior, (dim,))

@@ -29,8 +29,11 @@ class LinearCombination(SymbolicOp):
         return [(x - centre) @ coefficients]
 
 
-def _root(name: str, x: np.ndarray) -> np.ndarray:
-    """The Cholesky factor of the inverse of the columns' covariance."""
+def _root(name: str, x: np.ndarray, restraint: float) -> np.ndarray:
+    """The Cholesky factor of the inverse of X'WX, for centred columns.
+
+    A row's weight is 1/n, and `restraint` times its leverage.
+    """
     if constant := np.flatnonzero(np.ptp(x, axis=0) == 0).tolist():
         raise ValueError(f"Columns {constant} of x are constant; remove them from {name}.")
     sd = x.std(0)
@@ -39,7 +42,10 @@ def _root(name: str, x: np.ndarray) -> np.ndarray:
     if sizes[0] < COLLINEAR:
         columns = np.flatnonzero(np.abs(axes[:, 0]) > 1e-4).tolist()
         raise ValueError(f"Columns {columns} of x are collinear; remove one of them from {name}.")
-    upper = np.linalg.qr((axes / np.sqrt(sizes)).T, mode="r")
+    white = standard @ (axes := axes / np.sqrt(sizes))
+    weights = (1 + restraint * (white**2).sum(1)) / len(x)
+    root = np.linalg.cholesky(white.T * weights @ white)
+    upper = np.linalg.qr(np.linalg.solve(root, axes.T), mode="r")
     return upper.T * np.sign(upper.diagonal()) / sd[:, None]
 
 
@@ -50,18 +56,22 @@ def linear(
     *,
     coefficients: Parameter = None,
     scale: float | None = None,
+    contrast_sd: float = np.inf,
     labels: Sequence[str] | None = None,
     far_values: str = "error",
 ) -> TensorVariable:
     """A linear function of the columns of `x`, which is zero at their training means.
 
     The default prior of the `coefficients` is Zellner's, which no recoding of the columns
-    changes. `scale` is the outcome's spread, which sets its width. `labels` name the columns.
+    changes. `scale` is the outcome's spread, which sets its width. That prior is wider the
+    rarer a level is, and `contrast_sd` limits it there. `labels` name the columns.
     """
     x = as_data(f"{name}_x", x, ndim=(1, 2))
     x = x[:, None] if x.ndim == 1 else x
     if is_random(x):
         raise ValueError(f"x of {name} must be data, and this depends on a variable.")
+    if not contrast_sd > 0:
+        raise ValueError(f"contrast_sd={contrast_sd} of {name} must be a positive number.")
     values = evaluate(x)
     check_coefficients(values.shape[1], name, "Use fewer covariates or levels.")
     refuse_far_values("x", values, far_values)
@@ -73,7 +83,8 @@ def linear(
     dim = coordinate(f"{name}_column", len(centre) if labels is None else list(labels))
 
     def default() -> TensorVariable:
-        root = shared(WIDTH * resolve(f"{name}_root", lambda: _root(name, values)))
+        restraint = (WIDTH * (scale or 1.0) / contrast_sd) ** 2
+        root = shared(WIDTH * resolve(f"{name}_root", lambda: _root(name, values, restraint)))
         return pm.MvNormal.dist(shared(0 * centre), chol=units(0.0, scale)[1] * root)
 
     slopes = parameter(f"{name}_coefficients", coefficients, default, (dim,), positive=False)

@@ -16,7 +16,7 @@ def _standard_log_normal() -> np.ndarray:
 
 
 @dataclass
-class NoiseShape:
+class StudentShape:
     """For one that is absent or fixed, a stand-in on which no row depends."""
 
     df: np.ndarray = field(default_factory=_standard_log_normal)
