@@ -24,10 +24,10 @@ class MisfitWarning(UserWarning):
 
 def _advice(view: View) -> str | None:
     """Why this likelihood's means may miss, and the mend. Least squares cannot miss."""
-    if made_by(view.rv, pm.NegativeBinomial):
+    if made_by(view.rv, pm.NegativeBinomial) and view.rv.ndim == 1:
         return (
-            "The dispersion leaves the rates loose, as it does for amounts that are mostly zero. "
-            "For those, use regression with outcome='continuous', which gives zero a probability."
+            "A negative binomial suits the outcome badly. If that is an amount and mostly zero, "
+            "try regression with outcome='continuous', which gives zero a probability."
         )
     z = latent_of(view.rv)
     if z is None or len(view.levels):
@@ -50,7 +50,10 @@ def check_means(view: View, posterior: xr.Dataset) -> None:
     y = view.outcome(table).reshape(len(table), -1)
     expected = expected.reshape(-1, *y.shape)
     errors = y - expected.mean(0)
-    chance = np.sqrt(errors.var(0) / len(y) + expected.mean(1).var(0) / len(expected))
+    poisson = expected.mean((0, 1)) * made_by(view.rv, pm.NegativeBinomial)  # its least variance
+    chance = np.sqrt(
+        np.maximum(errors.var(0), poisson) / len(y) + expected.mean(1).var(0) / len(expected)
+    )
     least = np.maximum(CHANCE * chance, IMMATERIAL * y.std(0))
     for j in np.flatnonzero(~(np.abs(errors.mean(0)) <= least)).tolist():
         warnings.warn(

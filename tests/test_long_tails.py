@@ -1,5 +1,6 @@
 """A long tail is fitted, a code is refused, and rows far from the data stay sane."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -162,12 +163,28 @@ def test_contrast_sd_limits_the_prior_of_a_rare_level(rare, limit, scale, seed):
     x = np.random.default_rng(seed).lognormal(size=(200, 3))
     x[:, 0] = np.arange(200) < rare
     centred, restraint = x - x.mean(0), (linear.WIDTH * scale / limit) ** 2
-    root = linear._root("x", x, restraint)
-    leverage = np.diag(centred @ np.linalg.pinv(centred))
-    dense = np.linalg.inv(centred.T * (1 / 200 + restraint * leverage) @ centred)
-    np.testing.assert_allclose(root, np.linalg.cholesky(dense), atol=1e-9)
-    level_sd = linear.WIDTH * scale * np.linalg.norm(centred[:rare].mean(0) @ root)
-    assert level_sd < limit / np.sqrt(1 - rare / 200)
+    root, precision = linear._root("x", x, restraint), centred.T @ centred / 200
+    precision[0, 0] += restraint * (centred[:, 0] ** 4).sum() / (centred[:, 0] ** 2).sum()
+    np.testing.assert_allclose(root, np.linalg.cholesky(np.linalg.inv(precision)), atol=1e-9)
+    assert linear.WIDTH * scale * root[0, 0] < limit / (1 - rare / 200) ** 1.5
+
+
+def test_a_negative_binomial_is_centred_on_the_pooled_rate():
+    table = debts().assign(time=lambda rows: np.exp(2 * rows["a"]))
+    model = bnp.surface(table, "y", "a", outcome="negative_binomial", exposure="time")
+    pooled = np.log(table["y"].sum() / table["time"].sum())
+    assert model.spec.constants["units"][0] == pytest.approx(pooled, abs=1e-4)
+
+
+@pytest.mark.parametrize(("y", "rate", "misses"), [(0, 0.01, False), (2, 2, False), (2, 4, True)])
+def test_diagnose_checks_a_negative_binomials_means(y, rate, misses, interpreted):
+    with pm.Model() as model:
+        mean = pm.math.exp(pm.Normal("level", np.log(rate), 0.001))
+        pm.NegativeBinomial("y", mu=mean, alpha=5, observed=pm.Data("counts", [y] * 200))
+    idata = sample(model, 20)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        bnp.diagnose(model, idata)
+    assert any(warning.category is bnp.MisfitWarning for warning in caught) == misses
 
 
 TAILS = {

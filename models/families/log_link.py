@@ -40,10 +40,9 @@ class PoissonOutcome(OutcomeType):
 
 
 class NegativeBinomialOutcome(PoissonOutcome):
-    def rough(self, y: np.ndarray, cutpoints: str) -> np.ndarray:
-        """Centred on the log of the mean, which a small dispersion puts far above the mean log."""
-        logs = super().rough(y, cutpoints)
-        return logs - logs.mean() + np.log(y.mean() + 0.5 / len(y))
+    def centre(self, rough: np.ndarray, y: np.ndarray, log_exposure: np.ndarray) -> Any:
+        """The pooled log rate, which a small dispersion puts far above the mean log."""
+        return np.log((y.sum() + 0.5) / np.exp(log_exposure).sum())
 
     def observe(self, record: Recorded, mean: Any, log_exposure: Any, **priors: Parameter) -> None:
         name, rate = record.name, _rate(record, mean, log_exposure)

@@ -59,6 +59,10 @@ class OutcomeType:
         """The outcome on the predictor's scale, well enough to set prior scales and a pilot fit."""
         raise NotImplementedError
 
+    def centre(self, rough: np.ndarray, y: np.ndarray, log_exposure: np.ndarray) -> Any:
+        """Of the intercept's prior."""
+        return rough.mean(0)
+
     def observe(self, record: Recorded, mean: Any, log_exposure: Any, **priors: Parameter) -> None:
         """Add the likelihood of the predictor `mean`. `log_exposure` is data, or None."""
         raise NotImplementedError

@@ -39,7 +39,7 @@ def row_values(schema: Schema, table: pd.DataFrame) -> dict[str, np.ndarray]:
 class Parts:
     """The data, options and priors on which the terms and the likelihood draw.
 
-    `centre` and `scale` are the mean and sd of `rough`, the outcome on the predictor's scale.
+    `centre` and `scale` are the level and the sd of `rough`, the outcome on the predictor's scale.
     """
 
     def __init__(
@@ -62,7 +62,8 @@ class Parts:
             self.rough = self.transform.rough(self.y)
         if schema.exposure is not None:
             self.rough = self.rough - self.values["log_exposure"]
-        units = resolve("units", lambda: (self.rough.mean(0), self.rough.std(0)))
+        centre = schema.family.centre(self.rough, self.y, schema.log_exposure(table))
+        units = resolve("units", lambda: (centre, self.rough.std(0)))
         self.centre, self.scale = units[0], np.asarray(units[1])
 
     def data(self, name: str, *dims: str) -> TensorVariable:

@@ -64,7 +64,10 @@ class Surface(ModelTerm):
         keywords["inclusion"] = 0.5 if keywords.pop("select_knots") else None
         if isinstance(keywords["gram_prior"], str):
             keywords["gram_prior"] = [keywords["gram_prior"]]
-        keywords |= _authors_priors(site, smooth, keywords) if authors else _shrunk_slopes(site)
+        if authors:
+            keywords |= _authors_priors(site, smooth, keywords)
+        else:
+            keywords |= _shrunk_slopes(site, keywords["gram_prior"])
         keywords |= site.priors(*self.priors)
 
         # Sigma scales the coefficients' prior too, wherever the noise has a Sigma of its own.
@@ -97,9 +100,9 @@ def _locations(site: Site, centre: np.ndarray, sd: np.ndarray) -> None:
             pm.Deterministic(site.short(f"{part}_locations"), knots.transpose(order), dims=dims)
 
 
-def _shrunk_slopes(site: Site) -> dict[str, Any]:
+def _shrunk_slopes(site: Site, gram_prior: Collection[str]) -> dict[str, Any]:
     """Where the outcome needs narrow priors, the linear part shrinks as the knots' parts do."""
-    narrow = site.parts.schema.family.contrast_sd < np.inf and not site.settings["gram_prior"]
+    narrow = site.parts.schema.family.contrast_sd < np.inf and "linear" not in gram_prior
     rebuilt = is_resolved(f"{site.name}_scaling")  # A saved fit that has no record had free slopes.
     if narrow and resolve(f"{site.name}_shrinks_slopes", lambda: not rebuilt):
         return {"linear_shrinkage": pm.LogNormal.dist(0, SHRINKAGE_SD)}

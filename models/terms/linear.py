@@ -8,6 +8,7 @@ import pymc as pm
 from pytensor.compile.builders import SymbolicOp
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
+from scipy.stats import mode
 
 from bnpreg.models.blocks import block
 from bnpreg.models.constants import as_data, evaluate, is_random, resolve, shared, units
@@ -30,9 +31,9 @@ class LinearCombination(SymbolicOp):
 
 
 def _root(name: str, x: np.ndarray, restraint: float) -> np.ndarray:
-    """The Cholesky factor of the inverse of X'WX, for centred columns.
+    """The Cholesky factor of the inverse of X'X / n + restraint D'HD, for centred columns.
 
-    A row's weight is 1/n, and `restraint` times its leverage.
+    D has the indicators among them, and the diagonal H has the rows' leverages in those.
     """
     if constant := np.flatnonzero(np.ptp(x, axis=0) == 0).tolist():
         raise ValueError(f"Columns {constant} of x are constant; remove them from {name}.")
@@ -42,9 +43,10 @@ def _root(name: str, x: np.ndarray, restraint: float) -> np.ndarray:
     if sizes[0] < COLLINEAR:
         columns = np.flatnonzero(np.abs(axes[:, 0]) > 1e-4).tolist()
         raise ValueError(f"Columns {columns} of x are collinear; remove one of them from {name}.")
-    white = standard @ (axes := axes / np.sqrt(sizes))
-    weights = (1 + restraint * (white**2).sum(1)) / len(x)
-    root = np.linalg.cholesky(white.T * weights @ white)
+    axes, tied = axes / np.sqrt(sizes), mode(x).count >= len(x) / 2
+    leverages = (np.linalg.qr(standard[:, tied]).Q ** 2).sum(1)
+    D = standard[:, tied] @ axes[tied]
+    root = np.linalg.cholesky(np.eye(len(axes)) + restraint * D.T * leverages @ D)
     upper = np.linalg.qr(np.linalg.solve(root, axes.T), mode="r")
     return upper.T * np.sign(upper.diagonal()) / sd[:, None]
 
