@@ -69,7 +69,8 @@ def test_a_page_runs(path, execute):
     execute((str(path), block) for block in blocks(path))
 
 
-@each([pytest.param(p, marks=[pytest.mark.long] * (p.stem != "school_study")) for p in NOTEBOOKS])
+@pytest.mark.long
+@each(NOTEBOOKS)
 def test_a_notebook_runs(path, execute, tmp_path):
     sources = [cell.source for cell in cells(path)]
     if any(LEVERAGE in source for source in sources):

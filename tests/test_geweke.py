@@ -107,9 +107,8 @@ def long_but(cases, *quick):
 
 
 QUICK = (
-    *("index", "index-long-tail", "index-dp-groups", "index-quadratic-skew-hetero"),
-    *("index-censored", "index-poisson", "index-mixture-groups", "index-mixture-binary"),
-    *("surface", "surface-two-dp-groups", "surface-two-gram", "surface-poisson"),
+    *("index", "index-quadratic-skew-hetero", "index-censored", "index-poisson"),
+    *("index-mixture-groups", "surface", "surface-two-dp-groups"),
 )
 
 

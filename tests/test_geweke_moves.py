@@ -36,7 +36,7 @@ def harsher_test(step, move, reverse):
 @pytest.mark.parametrize(
     ("case", "plant", "chains"),
     [
-        (("index", "spline"), heavier_rows, 4_000),
+        pytest.param(("index", "spline"), heavier_rows, 4_000, marks=pytest.mark.long),
         (("nested", "effects"), heavier_rows, 1_500),
         (("poisson", "each group", "each group: walk"), harsher_test, 2_000),
     ],
