@@ -43,11 +43,14 @@ def _root(name: str, x: np.ndarray, restraint: float) -> np.ndarray:
     if sizes[0] < COLLINEAR:
         columns = np.flatnonzero(np.abs(axes[:, 0]) > 1e-4).tolist()
         raise ValueError(f"Columns {columns} of x are collinear; remove one of them from {name}.")
-    axes, tied = axes / np.sqrt(sizes), mode(x).count >= len(x) / 2
-    leverages = (np.linalg.qr(standard[:, tied]).Q ** 2).sum(1)
-    D = standard[:, tied] @ axes[tied]
-    root = np.linalg.cholesky(np.eye(len(axes)) + restraint * D.T * leverages @ D)
-    upper = np.linalg.qr(np.linalg.solve(root, axes.T), mode="r")
+    axes = axes / np.sqrt(sizes)
+    if restraint:
+        tied = mode(x).count >= len(x) / 2
+        leverages = (np.linalg.qr(standard[:, tied]).Q ** 2).sum(1)
+        D = standard[:, tied] @ axes[tied]
+        root = np.linalg.cholesky(np.eye(len(axes)) + restraint * D.T * leverages @ D)
+        axes = np.linalg.solve(root, axes.T).T
+    upper = np.linalg.qr(axes.T, mode="r")
     return upper.T * np.sign(upper.diagonal()) / sd[:, None]
 
 
