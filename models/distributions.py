@@ -1,9 +1,10 @@
-"""The two distributions that the papers need and PyMC lacks."""
+"""The priors that the models need and PyMC lacks."""
 
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.continuous import LogNormal, PositiveContinuous
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import Continuous, SymbolicRandomVariable
 from pymc.distributions.shape_utils import implicit_size_from_params, rv_size_is_none
@@ -39,6 +40,36 @@ class BlockRV(SymbolicRandomVariable):
 def random(name: str, rng: Any, size: tuple, *parameters: Any) -> tuple[Any, TensorVariable]:
     """The next generator state and a draw from one of PyTensor's distributions."""
     return getattr(pt.random, name)(*parameters, size=size, rng=rng, return_next_rng=True)
+
+
+class WalledLogNormalRV(BlockRV):
+    name = "walled_log_normal"
+    extended_signature = "[rng],[size],(),(),()->[rng],()"
+    _print_name = ("WalledLogNormal", "\\operatorname{WalledLogNormal}")
+
+    @classmethod
+    def draw(cls, rng: Any, size: tuple, *parameters: Any) -> tuple[Any, TensorVariable]:
+        return random("lognormal", rng, size, *parameters[:2])
+
+
+class WalledLogNormal(PositiveContinuous):
+    """A log-normal density times exp(-wall * median / x), which no likelihood can push to zero.
+
+    The wall must lie so far out that it takes next to no mass: draws and the constant ignore it.
+    """
+
+    rv_type = WalledLogNormalRV
+    rv_op = WalledLogNormalRV.rv_op
+
+    @classmethod
+    def dist(cls, mu: Any, sigma: Any, wall: Any, **kwargs: Any) -> TensorVariable:
+        return super().dist([floats(mu), floats(sigma), floats(wall)], **kwargs)
+
+    def support_point(rv: Any, size: Any, mu: Any, sigma: Any, wall: Any) -> TensorVariable:
+        return pt.full_like(rv, pt.exp(mu + sigma**2 / 2))
+
+    def logp(value: Any, mu: Any, sigma: Any, wall: Any) -> TensorVariable:
+        return LogNormal.logp(value, mu, sigma) - wall * pt.exp(mu) / value
 
 
 def _unit(vector: TensorVariable) -> TensorVariable:

@@ -18,6 +18,7 @@ from bnpreg.custom_steps.engine.moves import Move
 from bnpreg.custom_steps.kernels.random import new_state
 from bnpreg.custom_steps.kernels.slice import FREE, POWER, VALUE, log_prior
 from bnpreg.models.constants import INTERPRETED, is_random
+from bnpreg.models.distributions import WalledLogNormal
 from bnpreg.models.graph import Graph, made_by, parameters, source
 
 type Point = dict[str, np.ndarray]
@@ -28,6 +29,7 @@ SCALE_PRIORS: dict[Any, Callable[..., tuple]] = {
     pm.Exponential: lambda scale: (1, 1 / scale, 0, 0, 0),
     pm.InverseGamma: lambda shape, rate: (-shape, 0, rate, 0, 0),
     pm.LogNormal: lambda mu, sd: (mu / sd**2, 0, 0, 0.5 / sd**2, 0),
+    WalledLogNormal: lambda mu, sd, wall: (mu / sd**2, 0, wall * np.exp(mu), 0.5 / sd**2, 0),
     pm.HalfNormal: lambda _, sd: (1, 0, 0, 0, 0.5 / sd**2),
 }
 SHARE_PRIORS = {pm.Beta: lambda a, b: (a, b)}  # of log(x) and log(1 - x), on the logit scale

@@ -24,7 +24,7 @@ from bnpreg.models.constants import (
 from bnpreg.models.data.censoring import at_limits, censoring_limits
 from bnpreg.models.data.far_values import refuse_far_values
 from bnpreg.models.dirichlet import mixture_variance, stick_breaking
-from bnpreg.models.distributions import InverseWishart
+from bnpreg.models.distributions import InverseWishart, WalledLogNormal
 from bnpreg.models.families.outcome_type import LatentOutcome, Recorded
 from bnpreg.models.families.outcomes import Latent
 from bnpreg.models.families.registry import family_of
@@ -45,6 +45,7 @@ from bnpreg.models.terms.effects import Columns
 NOISE_ATOMS = 20
 LARGEST_TIE = 0.3
 SKEW_SD = 0.5
+LEAST_VARIANCE = 1e-9  # over the outcome's; far below it, factorisations fail
 RELATIVE_FLOOR = 1e-6  # without which collinear responses would make a scaled covariance singular
 SPIKE = 0.1, 4  # a share of the rows, which is this many times that of any other value
 
@@ -125,7 +126,8 @@ class Observation:
             return response_covariance(self.name, given, self.scale, mixed=mixed)
         mode, key = shared(2 * np.log(self.scale / 2)), f"{self.name}_variance"
         name = f"{self.name}_scale" if mixed else key
-        return parameter(name, given, lambda: pm.LogNormal.dist(mode, 2.5), key=key)
+        wall = 2 * LEAST_VARIANCE * len(self.exact)  # at which an exact fit's variance comes to rest
+        return parameter(name, given, lambda: WalledLogNormal.dist(mode, 2.5, wall), key=key)
 
     def register(
         self, mean: Any, log_variance: Any, variance: Any, *mixture: Any
