@@ -22,7 +22,9 @@ from bnpreg.leave_one_out import loo
 from bnpreg.misfit import MisfitWarning
 from bnpreg.models.builders import regression, single_index, surface
 from bnpreg.models.distributions import InverseWishart, VonMisesFisher
+from bnpreg.models.families.binomial import beta_binomial
 from bnpreg.models.families.noise import dp_normal, normal, student
+from bnpreg.models.families.recording import likelihood
 from bnpreg.models.formula.gaussian_process import GaussianProcess
 from bnpreg.models.formula.group import Group
 from bnpreg.models.formula.index import Index
@@ -51,6 +53,7 @@ from bnpreg.plots import (
     plot_partial_dependence,
     plot_surface,
     plot_surface_knots,
+    plot_survival,
     plot_variable_importance,
     plot_weights,
 )
@@ -75,6 +78,7 @@ __all__ = [
     "Smooth",
     "Surface",
     "VonMisesFisher",
+    "beta_binomial",
     "by_response",
     "concentration_prior",
     "cross_validate",
@@ -88,6 +92,7 @@ __all__ = [
     "free_knot_spline",
     "gaussian_process",
     "index",
+    "likelihood",
     "linear",
     "load",
     "loo",
@@ -112,6 +117,7 @@ __all__ = [
     "plot_partial_dependence",
     "plot_surface",
     "plot_surface_knots",
+    "plot_survival",
     "plot_variable_importance",
     "plot_weights",
     "predict",

@@ -9,6 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from bnpreg.custom_steps.fast import LAST_WEIGHT
+from bnpreg.models.families.layers import core_of
 from bnpreg.models.families.outcomes import OrdinalRV
 from bnpreg.models.graph import made_by
 from bnpreg.models.terms.thin_plate import ThinPlate
@@ -26,7 +27,9 @@ def _stat(idata: xr.DataTree, name: str) -> np.ndarray:
 
 def _separated(model: pm.Model, bad: pd.DataFrame) -> bool:
     limits = (
-        z.limits for rv in model.observed_RVs if made_by(rv, OrdinalRV) and (z := latent_of(rv))
+        z.limits
+        for rv in map(core_of, model.observed_RVs)
+        if made_by(rv, OrdinalRV) and (z := latent_of(rv))
     )
     binary = any(cutpoints.type.shape == (1,) for cutpoints in limits)
     fitted = bad["mean"][bad.index.str.startswith("fitted")]

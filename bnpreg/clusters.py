@@ -16,8 +16,9 @@ from scipy.special import digamma, gammaincinv, softmax
 from bnpreg.evaluation import chunks
 from bnpreg.evaluator import compiled, draws_of
 from bnpreg.intervals import PROB, interval
+from bnpreg.models.constants import floats
 from bnpreg.models.dirichlet import log_weights
-from bnpreg.models.families.outcomes import Latent
+from bnpreg.models.families.outcomes import FAR, Latent
 from bnpreg.models.graph import parameters, source
 from bnpreg.models.limits import check_count
 from bnpreg.new_groups import choose, population_of
@@ -29,7 +30,7 @@ from bnpreg.views import View, opened
 
 def allocations(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> Iterator[np.ndarray]:
     """Draw each row's noise atom given its outcome: chain by draw by row, in chunks of rows."""
-    z, atom = Latent(*map(source, parameters(view.rv))), pt.lscalar("atom")
+    z, atom = Latent(*map(source, parameters(view.layers.core))), pt.lscalar("atom")
 
     def outputs() -> list[Variable]:
         """With one atom and no sticks, the model's density is that atom's."""
@@ -37,7 +38,9 @@ def allocations(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> Itera
             v[atom][None] for v in pt.broadcast_arrays(z.variances, z.locations)
         )
         alone = z._replace(sticks=pt.zeros(0), variances=variances, locations=locations)
-        rv = type(view.rv.owner.op).rv_op(*alone)
+        core = type(view.layers.core.owner.op).rv_op(*alone)
+        record = view.layers.record and view.layers.record._replace(entry=floats(-FAR))
+        rv = view.layers._replace(core=core, record=record, weights=None).wrapped()
         density = log_density(view.model, rv, view.observed) + log_weights(z.sticks)[atom]
         return [view.restricted(density)]
 

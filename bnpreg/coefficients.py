@@ -129,7 +129,7 @@ def _of_predictor(
 
 
 def coefficients(view: View, posterior: xr.Dataset) -> list[tuple[str, np.ndarray]]:
-    """Labels and draws: the mean's for each response, and then the log variance's slopes."""
+    """Labels and draws: the mean's for each response, the log variance's slopes, and the zeros'."""
     if (mean := predictor_of(view.model, view.rv)) is None:
         return []
     found, terms, z = [], list(addends(mean)), latent_of(view.rv)
@@ -144,4 +144,7 @@ def coefficients(view: View, posterior: xr.Dataset) -> list[tuple[str, np.ndarra
     if any(_linear(view, term.value) or (term.shared and term.by.ndim) for term in terms):
         [[_, *slopes]] = _of_predictor(view, posterior, terms, 1)
         found += [(f"log variance: {key}", draws) for key, draws in slopes]
+    if (odds := view.layers.zeros) is not None:
+        [own] = _of_predictor(view, posterior, list(addends(odds)), 1)
+        found += [(f"zeros: {key}", draws) for key, draws in own]
     return found

@@ -18,6 +18,7 @@ from bnpreg.models.data.columns import plain_label
 from bnpreg.models.data.schema import Covariate
 from bnpreg.models.limits import check_count
 from bnpreg.models.scaling import bulk
+from bnpreg.sandwich import Sandwich
 from bnpreg.views import View, opened
 
 STEP = 1e-3  # of a central difference, in the covariate's sds
@@ -57,13 +58,6 @@ def expected(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> np.ndarr
     return values.reshape(*values.shape[:3], -1)
 
 
-def _with(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
-    """A copy with a column set to one value, or to one for each row."""
-    copy, column = table.copy(), np.broadcast_to(np.array(values, object), len(table))
-    copy[name] = pd.Series(column, dtype=table[name].dtype).array
-    return copy
-
-
 def _rough(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> np.ndarray:
     """Each row's E[y], from a few draws and over all responses."""
     fitted = expected(view, posterior.isel(draw=[0, -1]), table).mean((0, 1))
@@ -77,20 +71,22 @@ class Sample(NamedTuple):
     shares: np.ndarray
 
 
-def _stratified(scores: np.ndarray, most: int) -> Sample:
+def _stratified(scores: np.ndarray, most: int, weights: np.ndarray) -> Sample:
     """At most this many rows, whose weighted scores average as all the rows' do.
 
     Strata follow the sorted scores, and narrow as those grow, so a huge row stands for itself.
     """
     total, order = len(scores), np.argsort(scores)
     if total <= check_count("rows", most, 1):
-        return Sample(np.arange(total), np.full(total, 1 / total))
+        return Sample(np.arange(total), weights / weights.sum())
     distances = np.abs(scores[order] - np.median(scores))
     sizes = 1 + distances / (distances.mean() or 1.0)
     stratum = ((sizes.cumsum() - sizes / 2) * most / sizes.sum()).astype(int)
     strata = np.split(order, np.flatnonzero(np.diff(stratum)) + 1)
-    rows = [own[np.abs(scores[own] - scores[own].mean()).argmin()] for own in strata]
-    return Sample(np.array(rows), np.array([len(own) / total for own in strata]))
+    strata = [own for own in strata if weights[own].any()]
+    gaps = (scores[own] - np.average(scores[own], weights=weights[own]) for own in strata)
+    rows = [own[np.abs(gap).argmin()] for own, gap in zip(strata, gaps, strict=True)]
+    return Sample(np.array(rows), np.array([weights[own].sum() for own in strata]) / weights.sum())
 
 
 def _averages(
@@ -100,7 +96,7 @@ def _averages(
     table = view.table.iloc[sample.rows]
     which, rows = np.divmod(np.arange(len(values) * len(table)), len(table))
     column = np.concatenate([np.broadcast_to(np.array(v, object), len(table)) for v in values])
-    copies = _with(table.iloc[rows], name, column)
+    copies = view.assigned(table.iloc[rows], name, column)
     shape = posterior.sizes["chain"], posterior.sizes["draw"], len(values)
     totals = np.zeros((*shape, len(view.responses)))
     for chunk, [results] in chunks(view, posterior, copies, ["expected"]):
@@ -136,12 +132,17 @@ def partial_dependence(
     out. The columns are covariate, value, response, mean, lower and upper.
     """
     (view, posterior), parts = opened(model, idata, draws, var_name), []
+    sandwich = Sandwich(view, posterior)
     for covariate in chosen_covariates(view, covariates):
         name, values = covariate.name, values_of(view, covariate, points)
-        middle = _with(view.table, name, values[len(values) // 2])
-        sample = _stratified(_rough(view, posterior, middle), rows)
+        middle = view.assigned(view.table, name, values[len(values) // 2])
+        sample = _stratified(_rough(view, posterior, middle), rows, view.weights(view.table))
         curve = _averages(view, posterior, sample, name, values)
-        parts.append(_tidy(view, curve, prob, covariate=[name] * len(values), value=values))
+        parts.append(
+            _tidy(
+                view, sandwich.of_outcome(curve), prob, covariate=[name] * len(values), value=values
+            )
+        )
     return pd.concat(parts, ignore_index=True)
 
 
@@ -162,6 +163,7 @@ def marginal_effects(
     and upper and, for a binary outcome, the event whose probability they describe.
     """
     (view, posterior), parts = opened(model, idata, draws, var_name), []
+    sandwich = Sandwich(view, posterior)
     for covariate in chosen_covariates(view, covariates):
         name, column = covariate.name, view.table[covariate.name]
         if covariate.kind == "numeric" and column.nunique() > 2:
@@ -174,11 +176,13 @@ def marginal_effects(
             first, *others = map(plain_label, levels)
             step, contrasts = 1.0, [f"{level} - {first}" for level in others]
             settings = [np.full(len(column), level, object) for level in levels]
-        before, after = (_rough(view, posterior, _with(view.table, name, s)) for s in settings[:2])
-        sample = _stratified(after - before, rows)
+        before, after = (
+            _rough(view, posterior, view.assigned(view.table, name, s)) for s in settings[:2]
+        )
+        sample = _stratified(after - before, rows, view.weights(view.table))
         means = _averages(view, posterior, sample, name, [s[sample.rows] for s in settings])
         effects, names = (means[:, :, 1:] - means[:, :, :1]) / step, [name] * len(contrasts)
-        parts.append(_tidy(view, effects, prob, covariate=names, contrast=contrasts))
+        parts.append(_tidy(view, sandwich(effects), prob, covariate=names, contrast=contrasts))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -200,17 +204,21 @@ def variable_importance(
     view, posterior = opened(model, idata, draws, var_name)
     rng, total = np.random.default_rng(0), len(view.table)
     picks = np.resize(rng.permutation(total), max(check_count("rows", rows, 2), total))
-    table, donors = view.table.iloc[picks], view.table.iloc[rng.permutation(picks)]
+    order, weights = rng.permutation(picks), view.weights(view.table)
+    table, donors = view.table.iloc[picks], view.table.iloc[order]
+    weights = weights[picks] * weights[order]
     names, sizes = [covariate.name for covariate in chosen_covariates(view, None)], []
     usual = (_rough if total > rows else expected)(view, posterior, table)
     for name in names:
-        shuffled = _with(table, name, donors[name])
+        shuffled = view.assigned(table, name, donors[name])
         if total > rows:
-            some, shares = _stratified((_rough(view, posterior, shuffled) - usual) ** 2, rows)
+            some, shares = _stratified(
+                (_rough(view, posterior, shuffled) - usual) ** 2, rows, weights
+            )
             before, after = (expected(view, posterior, t.iloc[some]) for t in (table, shuffled))
         else:
             shares, before, after = (
-                np.full(rows, 1 / rows),
+                weights / weights.sum(),
                 usual,
                 expected(view, posterior, shuffled),
             )

@@ -22,9 +22,9 @@ from bnpreg.misfit import check_means
 from bnpreg.models.constants import evaluate, is_random
 from bnpreg.models.dirichlet import log_weights
 from bnpreg.models.distributions import VonMisesFisher
-from bnpreg.models.families.links import mean_of
+from bnpreg.models.families.links import dispersion_of, mean_of
 from bnpreg.models.families.warps import WarpLimits
-from bnpreg.models.graph import Graph, made_by, parameters
+from bnpreg.models.graph import Graph, made_by
 from bnpreg.models.parameters import is_ours
 from bnpreg.models.spec import Regression
 from bnpreg.new_groups import spreads_of
@@ -65,6 +65,8 @@ def _fitted(view: View, posterior: xr.Dataset) -> Named:
         graphs["fitted"] = quantity(model, rv, "latent")
     if (z := latent_of(rv)) and z.log_variance.ndim and is_random(z.log_variance):
         graphs["log_variance"] = z.log_variance + pt.log(noise_variance(z).ravel()[0])
+    if (odds := view.layers.zeros) is not None and odds.ndim and is_random(odds):
+        graphs["zeros"] = odds
     if graphs:
         rows, evaluator = evenly(total, FITTED_ROWS), of_rows(view, "fitted", graphs.values)
         values = whole(view, posterior, view.table.iloc[rows], evaluator)
@@ -107,8 +109,8 @@ def _groups(model: pm.Model, posterior: xr.Dataset) -> Named:
 
 def _noise(model: pm.Model, posterior: xr.Dataset) -> Named:
     for rv in model.observed_RVs:
-        if made_by(rv, pm.NegativeBinomial):
-            yield from ((v.name, posterior[v.name]) for v in behind(model, parameters(rv)[0]))
+        if (dispersion := dispersion_of(rv)) is not None:
+            yield from ((v.name, posterior[v.name]) for v in behind(model, dispersion))
         elif z := latent_of(rv):
             if (cutpoints := traced(model, z.limits)) is not None:
                 yield cutpoints.name, posterior[cutpoints.name][..., 1:-1]  # The ends are fixed.

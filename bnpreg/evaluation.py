@@ -21,7 +21,8 @@ SAMPLED_ROWS, REFERENCE_DRAWS = 2_000, 16
 def of_rows(view: View, key: Any, outputs: Callable[[], Any]) -> Evaluator:
     """The evaluator of graphs that have a value for each row."""
     key, groups = (view.rv, bool(view.obstacle), key), [] if view.obstacle else view.groups
-    return compiled(view.model, key, lambda: map(view.restricted, outputs()), view.data, groups)
+    inputs = view.data, groups, view.drawn
+    return compiled(view.model, key, lambda: map(view.restricted, outputs()), *inputs)
 
 
 def of_quantities(view: View, names: Sequence[str]) -> Evaluator:
@@ -47,10 +48,11 @@ def chunks(
     table: pd.DataFrame,
     wanted: Sequence[str] | Evaluator,
     random_seed: Any = 0,
+    given: Arrays | None = None,
 ) -> Iterator[tuple[slice, list[np.ndarray]]]:
     """Quantities, as chain by draw by row, for each chunk of a clean table.
 
-    The effects of its unseen groups are drawn.
+    Its missing cells and the effects of its unseen groups are drawn. `given` has any other data.
     """
     evaluator = wanted if isinstance(wanted, Evaluator) else of_quantities(view, wanted)
     rng, codes, unseen = np.random.default_rng(random_seed), {}, {}
@@ -59,7 +61,7 @@ def chunks(
     new = drawn_effects(view.model, posterior, unseen, int(rng.integers(2**62)))
     evaluator.seed(rng)
     for rows, data in batches(view, table, codes):
-        yield rows, evaluator(posterior, data, new)
+        yield rows, evaluator(view.completed(posterior, data, rng), data | (given or {}), new)
 
 
 def whole(
@@ -78,7 +80,7 @@ def average(view: View, posterior: xr.Dataset, value: Variable, weights: Any = 1
     """
     if not value.ndim or value.broadcastable[0]:
         return draws_of(view.model, posterior, value.squeeze())
-    weights = np.broadcast_to(weights, len(view.table))
+    weights = weights * view.weights(view.table)
     evaluator, rows = of_rows(view, value, lambda: [value]), np.flatnonzero(weights)
 
     def mean(draws: xr.Dataset, rows: np.ndarray) -> np.ndarray:

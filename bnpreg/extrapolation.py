@@ -14,6 +14,7 @@ def extrapolated(view: View, table: pd.DataFrame) -> np.ndarray:
     The second finds values that are each ordinary, and were never seen together.
     """
     known, new = (view.design(rows) for rows in (view.table, table))
+    new = np.where(np.isnan(new), known.mean(0), new)
     outside = ((new < known.min(0) - SLACK) | (new > known.max(0) + SLACK)).any(1)
     root = np.linalg.inv(
         np.linalg.cholesky(known.T @ known / len(known) + SLACK * np.eye(new.shape[1]))

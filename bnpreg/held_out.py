@@ -20,12 +20,10 @@ from bnpreg.jobs import interruptible, uncatchable
 from bnpreg.joint_score import Density, NoJointScore, integrated, joint_score
 from bnpreg.models.constants import evaluate, recording
 from bnpreg.models.data.columns import listing
-from bnpreg.models.families.outcomes import ContinuousRV
-from bnpreg.models.graph import made_by
 from bnpreg.models.spec import Spec
 from bnpreg.provenance import posterior_of
 from bnpreg.quantities import given_others, quantity
-from bnpreg.structure import group_terms
+from bnpreg.structure import group_terms, latent_of
 from bnpreg.views import observed_variable, opened
 
 WATCHED_ROWS = 20
@@ -70,11 +68,11 @@ def _learnable(
     """The spec and the test rows without what the training rows say nothing about."""
     constant, notes, test = [], [], test.copy()
     for covariate in spec.schema.covariates:
-        name, seen = covariate.name, train[covariate.name].unique()
-        if len(seen) == 1:
+        name, seen = covariate.name, train[covariate.name].dropna().unique()
+        if len(seen) <= 1:
             notes.append(f"{name!r} is constant in the training rows, and was left out")
             constant.append(name)
-        elif covariate.levels and (unseen := ~test[name].isin(seen)).any():
+        elif covariate.levels and (unseen := ~test[name].isin(seen) & test[name].notna()).any():
             commonest = train[name].mode().tolist()[0]
             labels = listing(test[name][unseen].unique().tolist())
             notes.append(f"no training row has {labels} in {name!r}, scored as {commonest!r}")
@@ -90,12 +88,13 @@ def score_spec(spec: Spec, table: pd.DataFrame, held: np.ndarray, options: dict[
     view, posterior = opened(model, _sample(model, options))
     test = model.spec.schema.clean(test, checked=True)
     draws, parts = posterior.sizes["chain"] * posterior.sizes["draw"], []
-    for _, [log_density, expected] in chunks(view, posterior, test, ["log_density", "expected"]):
-        scores = logsumexp(log_density, axis=(0, 1), b=1 / draws)
-        parts.append((scores, expected.mean((0, 1)), log_density.sum(-1), _largest_r_hat(expected)))
+    weights = spec.schema.weights(table)[held]
+    for at, [log_density, expected] in chunks(view, posterior, test, ["log_density", "expected"]):
+        scores, total = logsumexp(log_density, axis=(0, 1), b=1 / draws), log_density @ weights[at]
+        parts.append((scores * weights[at], expected.mean((0, 1)), total, _largest_r_hat(expected)))
     pointwise, means, totals, r_hats = zip(*parts, strict=True)
     joint = float(logsumexp(sum(totals), b=1 / draws))
-    if in_new_group(view, test).any():
+    if in_new_group(view, test).any() or test.isna().any(axis=None):
         joint = np.nan
         with suppress(NoJointScore):
             joint = joint_score(view, posterior, test)
@@ -119,7 +118,7 @@ def _likelihood(model: pm.Model, var_name: str | None, rows: int) -> tuple[Varia
             "each row of the table that the function is given, and drop any rows beforehand."
         )
     density = quantity(model, rv, "log_density")
-    mean = quantity(model, rv, "expected" if made_by(rv, ContinuousRV) else "predicted")
+    mean = quantity(model, rv, "expected" if latent_of(rv) else "predicted")
     return given_others(model, rv, density), given_others(model, rv, mean)
 
 

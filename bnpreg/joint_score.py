@@ -127,7 +127,13 @@ def joint_score(view: View, posterior: xr.Dataset, table: pd.DataFrame) -> float
 
     def densities(rows: np.ndarray, codes: Arrays) -> Density:
         ready = list(batches(view, table.iloc[rows], codes))
-        return lambda draws, new: ((at, evaluator(draws, data, new)[0]) for at, data in ready)
+        if any(np.isnan(data.get("x", 0)).any() for _, data in ready):
+            raise NoJointScore(f"A joint score needs rows with no missing covariates. {MEND}")
+        powers = view.weights(table)[rows]
+        return lambda draws, new: (
+            (at, powers[at] * evaluator(view.completed(draws, data, None), data, new)[0])
+            for at, data in ready
+        )
 
     codes = {term: view.codes(term, table)[0] for term in evaluator.groups}
     return integrated(view.model, posterior, len(table), codes, densities)

@@ -11,6 +11,7 @@ from arviz_stats.utils import ELPDDataLOO
 
 from bnpreg.evaluation import chunks
 from bnpreg.models.constants import evaluate
+from bnpreg.models.data.weights import powers
 from bnpreg.models.spec import Regression
 from bnpreg.pairing import CheckedRows, RowDigests
 from bnpreg.provenance import posterior_of
@@ -19,6 +20,7 @@ from bnpreg.views import opened
 # What leaving out costs a row with a high Pareto k, and all such rows, before that deserves a
 # warning. Below 4, ArviZ itself calls a difference in elpd too small to matter.
 ROW, TOTAL = 1.0, 4.0
+FAINT = 1e-3  # a power that ArviZ can still smooth
 
 
 @dataclass(kw_only=True, repr=False)
@@ -53,6 +55,10 @@ def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> 
     view, posterior = opened(model, idata)
     efficiency, rows = _relative_efficiency(posterior), np.arange(len(view.table))
     elpd, pareto_k, p = (xr.DataArray(np.empty(len(rows)), {"row": rows}, name="y") for _ in "123")
+    # Of a row that stands for several, one is left out. A survey's row is left out whole.
+    weights = view.weights(view.table)
+    left_out = powers(model.spec.schema, model.table) if view.surveyed else np.minimum(weights, 1)
+    left_out = np.maximum(left_out, FAINT)
     for chunk, [values] in chunks(view, posterior, view.table, ["log_density"]):
         # A row that every draw predicts alike needs no weights, and ArviZ would refuse it.
         elpd[chunk], pareto_k[chunk], p[chunk] = values[0, 0], 0.0, 0.0
@@ -60,9 +66,12 @@ def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> 
         if varied.any():
             at = rows[chunk][varied]
             log_likelihood = xr.DataArray(values[..., varied], dims=("chain", "draw", "row"))
+            dims = ["chain", "draw"]
+            smoothed = (log_likelihood * left_out[at]).azstats.psislw(dims, r_eff=efficiency)
             elpd[at], pareto_k[at], p[at] = log_likelihood.azstats.loo(
-                sample_dims=["chain", "draw"], r_eff=efficiency
+                sample_dims=dims, log_weights=smoothed[0], pareto_k=smoothed[1]
             )
+    elpd, p = elpd * weights, p * weights
 
     draws = posterior.sizes["chain"] * posterior.sizes["draw"]
     good_k = min(1 - 1 / np.log10(draws), 0.7)
@@ -75,7 +84,7 @@ def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> 
         )
     total, se, parameters, _ = elpd.azstats.loo_summary(p)
     return LeaveOneOut(
-        rows=RowDigests.of(view.outcome(view.table), view.table),
+        rows=RowDigests.of(view.outcome(view.table), model.table),
         elpd=total,
         se=se,
         p=parameters,

@@ -24,16 +24,17 @@ class MisfitWarning(UserWarning):
 
 def _advice(view: View) -> str | None:
     """Why this likelihood's means may miss, and the mend. Least squares cannot miss."""
-    if made_by(view.rv, pm.NegativeBinomial) and view.rv.ndim == 1:
+    core = view.layers.core
+    if made_by(core, pm.NegativeBinomial) and core.ndim == 1:
         return (
-            "A negative binomial suits the outcome badly. If that is an amount and mostly zero, "
-            "try regression with outcome='continuous', which gives zero a probability."
+            "A negative binomial suits the outcome badly. If that is an amount and often zero, "
+            "try outcome='continuous' with zeros=True."
         )
     z = latent_of(view.rv)
-    if z is None or len(view.levels):
+    if z is None or len(view.levels) or view.layers.record:  # whose outcomes have no known mean
         return None
     mend = "noise='dp_skew', or transform=None with noise='normal'"
-    if type(view.rv.owner.op) in (ContinuousRV, VectorRV):
+    if type(core.owner.op) in (ContinuousRV, VectorRV):
         if not (z.variances.owner or z.log_variance.ndim):
             return None
         mend = "noise='normal'" + ", noise='dp_skew' or transform='learn'" * (view.rv.ndim == 1)
@@ -45,20 +46,21 @@ def _advice(view: View) -> str | None:
 def check_means(view: View, posterior: xr.Dataset) -> None:
     if (advice := _advice(view)) is None:
         return
-    table = view.table.iloc[np.sort(np.random.default_rng(0).permutation(len(view.table))[:ROWS])]
+    rows = np.sort(np.random.default_rng(0).permutation(len(view.table))[:ROWS])
+    table, shares = view.table.iloc[rows], view.weights(view.table)[rows]
     [expected] = whole(view, thinned(posterior, DRAWS), table, ["expected"])
-    y = view.outcome(table).reshape(len(table), -1)
+    y, shares = view.outcome(table).reshape(len(table), -1), shares / shares.sum()
     expected = expected.reshape(-1, *y.shape)
-    errors = y - expected.mean(0)
-    poisson = expected.mean((0, 1)) * made_by(view.rv, pm.NegativeBinomial)  # its least variance
+    errors, means = y - expected.mean(0), shares @ expected
+    poisson = means.mean(0) * made_by(view.layers.core, pm.NegativeBinomial)  # its least variance
     chance = np.sqrt(
-        np.maximum(errors.var(0), poisson) / len(y) + expected.mean(1).var(0) / len(expected)
+        np.maximum(errors.var(0), poisson) * (shares @ shares) + means.var(0) / len(means)
     )
     least = np.maximum(CHANCE * chance, IMMATERIAL * y.std(0))
-    for j in np.flatnonzero(~(np.abs(errors.mean(0)) <= least)).tolist():
+    for j in np.flatnonzero(~(np.abs(shares @ errors) <= least)).tolist():
         warnings.warn(
-            f"The fitted means of {view.responses[j]!r} average {expected[..., j].mean():.4g}, and "
-            f"the data {y[:, j].mean():.4g}. {advice}",
+            f"The fitted means of {view.responses[j]!r} average {means[:, j].mean():.4g}, and "
+            f"the data {shares @ y[:, j]:.4g}. {advice}",
             MisfitWarning,
             stacklevel=3,
         )

@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from bnpreg.evaluation import chunks
 from bnpreg.joint_score import joint_score
 from bnpreg.models.limits import check_memory
+from bnpreg.sandwich import Sandwich
 from bnpreg.views import View, opened
 
 
@@ -57,9 +58,11 @@ def predict(
     arrays = {
         n: np.empty(s, int if whole and n == "predicted" else float) for n, s in shapes.items()
     }
+    sandwich = Sandwich(view, posterior)
     for rows, values in chunks(view, posterior, table, list(arrays), random_seed):
         for array, value in zip(arrays.values(), values, strict=True):
             array[:, :, rows] = value
+        arrays["expected"][:, :, rows] = sandwich.of_outcome(values[0])
     return xr.Dataset(
         {n: xr.DataArray(arrays[n], coords | dims, [*coords, *dims]) for n, dims in extra.items()}
     )
@@ -93,7 +96,7 @@ def lpds(
     view, posterior = opened(model, idata, var_name=var_name)
     table = view.read(data)
     if not view.has_outcome(table):
-        raise ValueError(f"A score needs the outcome: add {list(view.responses)} to the data.")
+        raise ValueError(f"A score needs the outcome: add {view.outcome_columns} to the data.")
     if joint and len(table):
         return joint_score(view, posterior, table)
-    return float(pointwise_scores(view, posterior, table).sum())
+    return float(pointwise_scores(view, posterior, table) @ view.weights(table))

@@ -49,7 +49,7 @@ def _data(model: pm.Model) -> dict[str, np.ndarray]:
         if not is_random(observed := model.rvs_to_values[rv]):
             values[rv.name] = evaluate(observed)
     if isinstance(model, Regression):
-        values |= row_values(model.spec.schema, model.table)
+        values |= row_values(model.spec.schema, model.spec.schema.filled(model.table))
         values["y"] = values["y_observed"]
     return values
 

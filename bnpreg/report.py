@@ -17,10 +17,13 @@ from bnpreg.directions import inclusions
 from bnpreg.evaluation import average
 from bnpreg.evaluator import draws_of
 from bnpreg.intervals import PROB, check_prob, interval
-from bnpreg.models.constants import is_random
+from bnpreg.models.constants import evaluate, is_random
+from bnpreg.models.families.links import dispersion_of
+from bnpreg.models.families.outcomes import FAR
 from bnpreg.models.families.student import StudentAtoms
 from bnpreg.models.graph import made_by, parameters
 from bnpreg.new_groups import spreads_of
+from bnpreg.sandwich import Sandwich
 from bnpreg.structure import latent_of, noise_variance
 from bnpreg.views import View, opened
 
@@ -67,7 +70,7 @@ def _groups(view: View, posterior: xr.Dataset) -> Iterator[tuple[Any, np.ndarray
 
 
 def _noise(view: View, posterior: xr.Dataset) -> Iterator[tuple[str, np.ndarray]]:
-    rv = view.rv
+    rv = view.layers.core
     if z := latent_of(rv):
         C = draws_of(view.model, posterior, noise_variance(z))
         stretch = np.exp(average(view, posterior, z.log_variance) / 2)
@@ -81,10 +84,11 @@ def _noise(view: View, posterior: xr.Dataset) -> Iterator[tuple[str, np.ndarray]
         if made_by(z.variances, StudentAtoms):
             df, skew = (draws_of(view.model, posterior, v) for v in z.variances.owner.inputs[:2])
             yield from [("df", df), *[("skew", skew)] * bool(skew.any())]
+    if (dispersion := dispersion_of(rv)) is not None and rv.ndim == 1:
+        yield "dispersion", np.exp(average(view, posterior, pt.log(dispersion)))
     roles = {
         pm.Normal: {"sd": 1},
         pm.StudentT: {"scale": 2, "df": 0},
-        pm.NegativeBinomial: {"dispersion": 0},
     }
     for kind, positions in roles.items():
         for name, j in positions.items() if made_by(rv, kind) and rv.ndim == 1 else ():
@@ -101,7 +105,21 @@ def _noise_line(rv: Any) -> str:
     return f"{kind} noise{' whose variance varies' * is_random(z.log_variance)}.\n"
 
 
-def _table(found: Any, prob: float, *names: str) -> pd.DataFrame:
+def _record_lines(view: View) -> Iterator[str]:
+    _, record, zeros, weights = view.layers
+    if record and (horizon := evaluate(record.horizon)) < FAR:
+        yield f"Expected times are restricted to {horizon:g}.\n"
+    if zeros is not None:
+        yield "The coefficients marked zeros are of the log odds of an extra zero.\n"
+    if weights is not None:
+        yield (
+            "Sampling weights, with sandwich intervals.\n" if view.surveyed else "Weighted rows.\n"
+        )
+    if view.drawn:
+        yield "Missing covariates are imputed, as missing at random.\n"
+
+
+def _table(found: Any, sandwich: Sandwich, prob: float, *names: str) -> pd.DataFrame:
     pairs = list(found)
     keys = [key for key, _ in pairs]
     index = (
@@ -109,7 +127,7 @@ def _table(found: Any, prob: float, *names: str) -> pd.DataFrame:
     )
     if not pairs:
         return pd.DataFrame(np.empty((0, len(COLUMNS))), index, COLUMNS)
-    draws = np.stack([values for _, values in pairs], -1)
+    draws = sandwich(np.stack([values for _, values in pairs], -1))
     return interval(draws, prob).assign(sd=draws.std((0, 1)))[COLUMNS].set_axis(index)
 
 
@@ -136,15 +154,17 @@ def summary(
     event = f" = {view.levels[1]}" if len(view.levels) == 2 else ""
     heading = (
         f"Model of {outcome}{event}: {', '.join(sizes)}.\n{_noise_line(view.rv)}"
+        f"{''.join(_record_lines(view))}"
         f"Means, sds and {100 * prob:g}% intervals of "
         f"{posterior.sizes['chain'] * posterior.sizes['draw']:,} posterior draws."
     )
     if not (found := coefficients(view, posterior)):
         heading += "\nThe mean is not one sum of terms behind a link, and so has no coefficients."
+    sandwich = Sandwich(view, posterior)
     return Summary(
         heading,
-        _table(found, prob, "coefficient"),
-        _table(_groups(view, posterior), prob, "grouping", "quantity"),
-        _table(_noise(view, posterior), prob, "quantity"),
+        _table(found, sandwich, prob, "coefficient"),
+        _table(_groups(view, posterior), sandwich, prob, "grouping", "quantity"),
+        _table(_noise(view, posterior), sandwich, prob, "quantity"),
         inclusions(model, posterior),
     )

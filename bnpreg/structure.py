@@ -13,6 +13,7 @@ from pytensor.graph.traversal import ancestors
 
 from bnpreg.models.constants import evaluate, is_random
 from bnpreg.models.dirichlet import mixture_variance
+from bnpreg.models.families.layers import core_of, layers_of
 from bnpreg.models.families.outcomes import ContinuousRV, Latent
 from bnpreg.models.graph import made_by, parameters, source
 from bnpreg.models.terms.effects import AtomOf, Columns, Effects, population
@@ -53,6 +54,7 @@ def labels_of(model: pm.Model, variable: Variable) -> list[Any]:
 
 def latent_of(rv: Variable) -> Latent | None:
     """The parameters of one of our likelihoods."""
+    rv = core_of(rv)
     return Latent(*map(source, parameters(rv))) if made_by(rv, ContinuousRV) else None
 
 
@@ -71,7 +73,7 @@ class GroupBlock:
     levels: Sequence[Any] = field(compare=False)
     columns: Sequence[str] = field(compare=False)  # "intercept", and then any slopes
     response: int | None = field(compare=False)  # where each response has a block of its own
-    in_variance: bool = field(compare=False)
+    predictor: str = field(compare=False)  # "the log variance", "the log odds of a zero" or ""
 
     @property
     def codes(self) -> Variable:
@@ -119,7 +121,14 @@ def group_terms(model: pm.Model, *within: Variable) -> list[GroupBlock]:
         for node in nodes_of(model, Effects, column)
     }
     latents = filter(None, map(latent_of, model.observed_RVs))
-    terms, varying = [], set(ancestors([z.log_variance for z in latents]))
+    odds = (layers_of(rv).zeros for rv in model.observed_RVs)
+    terms, predictors = (
+        [],
+        dict.fromkeys(ancestors([z.log_variance for z in latents]), "the log variance"),
+    )
+    predictors |= dict.fromkeys(
+        ancestors([v for v in odds if v is not None]), "the log odds of a zero"
+    )
     for node in nodes_of(model, Effects, *within):
         if (effects := traced(model, node.inputs[1])) is not None:
             name, (levels, *columns) = (
@@ -127,7 +136,7 @@ def group_terms(model: pm.Model, *within: Variable) -> list[GroupBlock]:
                 labels_of(model, effects),
             )
             columns = columns[0] if columns else ["intercept"]
-            place = responses.get(node), node.outputs[0] in varying
+            place = responses.get(node), predictors.get(node.outputs[0], "")
             terms.append(GroupBlock(name, node, effects, levels, columns, *place))
     return terms
 

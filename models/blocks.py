@@ -20,6 +20,10 @@ DATA = (
     "slopes",
     "mean",
     "observed",
+    "distribution",
+    "trials",
+    "zeros",
+    "weights",
 )  # arguments that the trace records as they are
 STAMP = "_options"
 
@@ -69,7 +73,7 @@ def block[**P, R](function: Callable[P, R]) -> Callable[P, R]:
             refuse_masked(f"{key} of {name}", value)
         with double_precision():
             result = function(*args, **kwargs)
-            unstamped = (*DATA, "omega", "observation", "far_values")
+            unstamped = (*DATA, "omega", "observation", "layers", "far_values")
             if options := {key: value for key, value in given.items() if key not in unstamped}:
                 stamp(name, options)
         return result

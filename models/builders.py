@@ -6,11 +6,13 @@ from inspect import signature
 from typing import Any
 
 from bnpreg.models.data.frames import Frame
+from bnpreg.models.data.roles import named_roles
 from bnpreg.models.data.table import read_table
 from bnpreg.models.families.noise import NOISE_ATOMS
 from bnpreg.models.formula.arguments import every, groupings, read_formula, with_identified_means
 from bnpreg.models.formula.defaults import AUTO, Noise, with_defaults
 from bnpreg.models.formula.registry import BARE
+from bnpreg.models.formula.suitability import refuse_unsuited
 from bnpreg.models.options import plain_options
 from bnpreg.models.parameters import Parameter, encode_prior
 from bnpreg.models.spec import Regression, Spec
@@ -26,8 +28,16 @@ def _build(
     group: Any = None,
     variance: Any = None,
     outcome: str = "continuous",
-    censored: tuple[float | None, float | None] | None = None,
+    censored: tuple[float | str | None, float | str | None] | None = None,
+    interval: tuple[str, str] | None = None,
+    event: Any = None,
+    entry: Any = None,
+    horizon: float | None = None,
     exposure: Any = None,
+    trials: Any = None,
+    zeros: Any = False,
+    weights: Any = None,
+    sampling_weights: Any = None,
     cutpoints: str = "learn",
     transform: str | None = AUTO,
     noise: str | None = None,
@@ -41,12 +51,20 @@ def _build(
 ) -> Regression:
     """The keywords are those of every builder, and `own` has this one's others."""
     frame = Frame(data)
-    formula = read_formula(frame, BARE[builder], x, group, variance)
+    formula = read_formula(frame, BARE[builder], x, group, variance, zeros)
+    roles, limits = named_roles(
+        frame, censored, interval, event=event, entry=entry, trials=trials, weights=weights,
+        sampling_weights=sampling_weights,
+    )  # fmt: skip
+    if interval and (y is None or y in (roles["lower"], roles["upper"])):
+        y = f"[{roles['lower']}, {roles['upper']}]"
     covariates = dict.fromkeys(name for term in every(formula) for name in term.covariates)
     schema, table = read_table(
         frame.data, y, list(covariates), groupings=groupings(formula), outcome=outcome,
-        censored=censored, exposure=exposure, missing=missing, far_values=far_values,
+        censored=limits, exposure=exposure, missing=missing, far_values=far_values, recorded=roles,
     )  # fmt: skip
+    fitted = table[table[schema.responses[0]].notna()] if missing == "impute" else table
+    refuse_unsuited(formula, schema, fitted, horizon)
     if builder == "single_index" and len(schema.responses) > 1:
         raise ValueError("single_index takes one response. Fit each alone, or use surface.")
     given = {"heteroscedastic=True": heteroscedastic, "variance=": formula["log_variance"]}
@@ -62,8 +80,10 @@ def _build(
         raise ValueError("priors must be a dict from a variable's name to a number or a .dist().")
     plain_options({"noise": noise or "normal", "heteroscedastic": heteroscedastic or False})
     asked = Noise(transform, noise, heteroscedastic, cutpoints)
-    taken, formula = with_defaults(asked, builder, formula, schema, table, priors or {})
-    options = own | taken
+    taken, formula = with_defaults(
+        asked, builder, formula, schema, schema.filled(fitted), priors or {}
+    )
+    options = own | taken | ({} if horizon is None else {"horizon": horizon})
     if effects is None:
         effects, formula = (
             "dp_mixture",
@@ -105,9 +125,14 @@ def regression(data: Any, y: Any, x: Any, **options: Any) -> Regression:
     "dp_skew". `variance` lists the terms of the log variance, and `heteroscedastic=True` is short
     for a default list. `group` is short for a `Group` of each column that it names, and `effects`
     is their default distribution: "dp_mixture", "dp" or "normal". `outcome` is "continuous",
-    "binary", "ordinal", "count", "poisson" or "negative_binomial". `priors` maps a variable's name
-    to a number or a `.dist()`. `missing="drop"` drops incomplete rows, and `far_values="keep"` fits
-    a value that would be refused as a code, such as 9999.
+    "binary", "ordinal", "count", "poisson", "negative_binomial", "binomial" or "survival". `priors`
+    maps a variable's name to a number or a `.dist()`. `missing` is "error", "drop" or "impute", and
+    `far_values="keep"` fits a value that would be refused as a code, such as 9999.
+
+    These name columns: a survival time's `event` and `entry`, a binomial's `trials`, either limit
+    in `censored`, both ends of `interval`, `exposure`, `weights` and `sampling_weights`. `horizon`
+    ends a survival time's restricted mean. `zeros` lists the terms for the log odds of an extra
+    zero, and True takes the mean's.
     """
     return _build("regression", {}, data, y, x, **options)
 

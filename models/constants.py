@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from pytensor.compile import Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.type import RandomType
 
@@ -57,9 +57,24 @@ def shared(value: ArrayLike) -> TensorVariable:
     return pytensor.shared(np.asarray(value, dtype=float))
 
 
+def _parents(variable: Variable) -> list[Variable]:
+    return variable.owner.inputs if variable.owner and not _is_imputed(variable) else []
+
+
+def _is_imputed(variable: Variable) -> bool:
+    return bool(variable.owner and getattr(variable.owner.op, "acts_as_data", False))
+
+
 def is_random(variable: Variable) -> bool:
-    """Whether the value depends on a random variable of any kind: each has a generator."""
-    return any(isinstance(v.type, RandomType) for v in ancestors([variable]))
+    """Whether the value depends on a random variable of any kind: each has a generator.
+
+    Data with imputed cells count as data, and `evaluate` gives those their provisional values.
+    """
+    return any(isinstance(v.type, RandomType) for v in walk([variable], _parents))
+
+
+def has_imputed(variable: Variable) -> bool:
+    return any(map(_is_imputed, ancestors([variable])))
 
 
 def evaluate(variable: Variable) -> np.ndarray:

@@ -10,7 +10,8 @@ import pandas as pd
 import pymc as pm
 
 from bnpreg.models.blocks import double_precision, refuse_masked, stamp
-from bnpreg.models.constants import recording
+from bnpreg.models.constants import recording, resolve
+from bnpreg.models.covariates import Equations
 from bnpreg.models.data.censoring import at_limits
 from bnpreg.models.data.schema import Schema
 from bnpreg.models.data.table import read_table
@@ -41,7 +42,7 @@ class Spec:
 
     @property
     def terms(self) -> Formula:
-        """The named terms of "mean" and "log_variance". With none stored, all names are bare."""
+        """The named terms of each predictor. With none stored, all names are bare."""
         if stored := self.options.get("terms"):
             return {
                 key: [TERMS[t["kind"]].from_dict(t) for t in own] for key, own in stored.items()
@@ -95,7 +96,9 @@ class Spec:
             Regression(model=None) as model,
             recording(self.constants) as constants,
         ):
-            parts = Parts(self.schema, self.options, self.priors, table)
+            if self.schema.imputed is not None:
+                table, model.equations = _with_equations(self.schema, table)
+            parts = Parts(self.schema, self.options, self.priors, table, model.equations)
             for terms in formula.values() if fresh else ():
                 for term in terms:
                     term.check(parts, [other for other in terms if other is not term])
@@ -121,8 +124,17 @@ class Spec:
             censored=old.censored if np.isfinite(old.censored).any() else None,
             exposure=old.exposure,
             far_values="keep",
+            missing="error" if old.imputed is None else "impute",
+            recorded=old.roles,
         )
         return Spec(self.builder, schema, self.options, self.priors).build(table, spare_priors=True)
+
+
+def _with_equations(schema: Schema, table: pd.DataFrame) -> tuple[pd.DataFrame, Equations]:
+    """The rows that have an outcome, and the covariates' model, which the others inform too."""
+    scored = table[schema.responses[0]].notna().to_numpy()
+    others = resolve("unscored_x", lambda: schema.matrix(table[~scored]))
+    return table[scored], Equations(schema, table[scored], others)
 
 
 class Regression(pm.Model):
@@ -131,6 +143,7 @@ class Regression(pm.Model):
     spec: Spec
     table: pd.DataFrame
     summands: list[BuiltTerm]
+    equations: Equations | None = None  # where gaps are imputed
 
     def set_data(self, name: str, values: Any, coords: dict | None = None) -> None:
         """As PyMC's, but refuse values that the graph cannot hold.
@@ -140,7 +153,9 @@ class Regression(pm.Model):
         schema = self.spec.schema
         refuse_masked(name, values)
         if name == "x" and (isinstance(values, Mapping) or hasattr(values, "columns")):
-            covariates = replace(schema, responses=(), levels=(), exposure=None, groups=())
+            covariates = replace(
+                schema, responses=(), levels=(), exposure=None, groups=(), roles={}
+            )
             values = schema.matrix(covariates.clean(values))
         elif name == "y_observed" and not schema.family.discrete and schema.rounded_limits:
             values = at_limits(np.asarray(values, dtype=float), schema.censored)

@@ -6,6 +6,7 @@ from bnpreg.plots.link import plot_knot_coefficients, plot_knot_count, plot_link
 from bnpreg.plots.noise import plot_error_variances, plot_noise_density
 from bnpreg.plots.scores import plot_lpds
 from bnpreg.plots.surface import plot_additive_knots, plot_surface, plot_surface_knots
+from bnpreg.plots.survival import plot_survival
 from bnpreg.plots.traces import plot_adaptation, plot_log_likelihood
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "plot_partial_dependence",
     "plot_surface",
     "plot_surface_knots",
+    "plot_survival",
     "plot_variable_importance",
     "plot_weights",
 ]

@@ -22,7 +22,7 @@ def _term(view: View, group: Any, response: Any, term: Any, caller: str) -> Grou
     j, terms = position("response", response, view.responses), view.groups
     if term is not None:
         return terms[position("term", term, [own.name for own in terms])]
-    terms = sorted(terms, key=lambda own: (own.response not in (None, j), own.in_variance))
+    terms = sorted(terms, key=lambda own: (own.response not in (None, j), own.predictor))
     return terms[position("group", group, [*map(view.grouping, terms)])]
 
 
@@ -58,7 +58,7 @@ def plot_group_effects(
     whiskers(ax, range(count), summary)
     ax.set_xlim(-1, count)
     name_ticks(ax, "x", (term.levels[k] for k in summary.index))
-    target = "the log variance" if term.in_variance else view.predictor_label(term.response or 0)
+    target = term.predictor or view.predictor_label(term.response or 0)
     what = f"slope of {term.columns[column]}" if column else "effect"
     return label(ax, view.grouping(term), f"{what} on {target}")
 

@@ -38,7 +38,7 @@ def _noise(view: View, posterior: xr.Dataset, table: pd.DataFrame, response: int
         )
     if (z := latent_of(view.rv)) is None:
         raise ValueError(
-            f"{view.rv.name} is {view.rv.owner.op.name}, and has no noise to plot. "
+            f"{view.rv.name} is {view.layers.core.owner.op.name}, and has no noise to plot. "
             "Only outcomes observed through normal, Student or DP noise have any."
         )
     mean = z.mean if z.mean.ndim == 2 else z.mean[:, None]

@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
+from bnpreg.models.families.layers import unweighted
 from bnpreg.models.families.outcomes import CensoredRV, ContinuousRV
 from bnpreg.models.families.transformed import TransformedRV
 from bnpreg.models.graph import made_by
@@ -44,8 +45,8 @@ def outcome_label(view: View, response: int = 0) -> str:
 
 def has_residuals(view: View) -> bool:
     """Whether the outcome is its predictor plus noise."""
-    additive = made_by(view.rv, ContinuousRV, pm.Normal, pm.StudentT)
-    return additive and not (view.discrete or made_by(view.rv, CensoredRV, TransformedRV))
+    additive = made_by(rv := unweighted(view.rv), ContinuousRV, pm.Normal, pm.StudentT)
+    return additive and not (view.discrete or made_by(rv, CensoredRV, TransformedRV))
 
 
 def some_rows(table: pd.DataFrame, most: int = MOST_ROWS) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from bnpreg.models.spec import Regression
 from bnpreg.provenance import posterior_of
 from bnpreg.views.base import View
 from bnpreg.views.builder import BuilderView
+from bnpreg.views.imputed import ImputedView
 from bnpreg.views.written import WrittenView
 
 __all__ = ["View", "observed_variable", "opened", "view_of"]
@@ -28,7 +29,7 @@ def observed_variable(model: pm.Model, var_name: str | None) -> Variable:
 
 def view_of(model: pm.Model, posterior: xr.Dataset, rv: Variable) -> View:
     if isinstance(model, Regression) and rv.name == "y":
-        return BuilderView(model)
+        return ImputedView(model, posterior) if model.equations else BuilderView(model)
     return WrittenView(model, rv, posterior)
 
 

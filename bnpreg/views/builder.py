@@ -25,7 +25,7 @@ class BuilderView(View):
         self.table, self.data, self.observed = model.table, row_data(model), model["y_observed"]
         self.covariates, self.responses = schema.covariates, schema.responses
         self.levels, self.class_values = schema.levels, schema.class_values
-        self.exposure = schema.exposure
+        self.exposure, self.surveyed = schema.exposure, "sampling_weights" in schema.roles
 
     def read(self, data: Any) -> pd.DataFrame:
         return self.schema.clean(data)
@@ -34,6 +34,13 @@ class BuilderView(View):
         # The groups' codes reach the graph through `codes`.
         values = row_values(replace(self.schema, groups=()), table)
         return {"y_observed": np.zeros((len(table), len(self.responses))[: self.rv.ndim])} | values
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        return self.schema.outcome_columns
+
+    def weights(self, table: pd.DataFrame) -> np.ndarray:
+        return self.schema.weights(table)
 
     def design(self, table: pd.DataFrame) -> np.ndarray:
         return self.schema.design(table)

@@ -57,6 +57,9 @@ class WrittenView(View):
         density = quantity(model, rv, "log_density", observed=self.observed)
         self._density = given_others(model, rv, density)
         used = set(ancestors([self._density], model.free_RVs))
+        self._weights = (
+            np.ones(len(y)) if self.layers.weights is None else evaluate(self.layers.weights)
+        )
         self.data = [v for v in (*own_data(model), fresh) if v in used]
         self._training = {v.name: y if v is fresh else evaluate(v) for v in self.data}
         self._others = {k: v for k, v in self._training.items() if v.shape[:1] != y.shape[:1]}
@@ -65,7 +68,7 @@ class WrittenView(View):
         self._columns, columns = self._layout(y)
         self.table, self.responses = pd.DataFrame(columns), self._columns[self._outcome]
         self.covariates = self._covariates(used)
-        if made_by(rv, OrdinalRV) and (z := latent_of(rv)):
+        if made_by(self.layers.core, OrdinalRV) and (z := latent_of(rv)):
             limits = compiled(model, ("limits", rv), lambda: [z.limits], mode="FAST_COMPILE")
             self.class_values = np.arange(limits(self._draw)[0].shape[-1] + 1)
             self.levels = self.class_values.tolist()
@@ -205,6 +208,10 @@ class WrittenView(View):
             if name != self._outcome or self.has_outcome(table):
                 values[name][:] = table[labels].to_numpy().reshape(values[name].shape)
         return values
+
+    def weights(self, table: pd.DataFrame) -> np.ndarray:
+        """New rows have none."""
+        return self._weights if table is self.table else super().weights(table)
 
     def restricted(self, graph: Variable) -> Variable:
         graph = given_others(self.model, self.rv, graph)

@@ -9,8 +9,14 @@ from pytensor.graph.basic import Variable
 from bnpreg.custom_steps.engine.predictor import Kinds, Predictor
 from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values
-from bnpreg.custom_steps.engine.working import Working
+from bnpreg.custom_steps.engine.working import FAINT, Working
+from bnpreg.custom_steps.engine.zeros import Zeros
+from bnpreg.custom_steps.kernels.families import measure
+from bnpreg.custom_steps.kernels.layers import NEVER, Adjusted
+from bnpreg.custom_steps.kernels.surrogate import Fit
+from bnpreg.models.families.layers import Layers, layers_of
 from bnpreg.models.families.links import mean_of
+from bnpreg.models.graph import made_by
 
 
 class FamilyUpdater:
@@ -20,18 +26,52 @@ class FamilyUpdater:
     uses_blas = False
     summed = False  # whether the terms may move with any latent responses summed out
 
+    @classmethod
+    def match(cls, values: Values, layers: Layers) -> bool:
+        return made_by(layers.core, *cls.distributions)
+
     def __init__(self, values: Values, rv: Variable, kinds: Kinds) -> None:
-        self.values, self.rv, self._kinds = values, rv, kinds
+        self.layers, self._name = layers_of(rv), rv.name
+        self.values, self.rv, self._kinds = values, self.layers.core, kinds
         self._observed = values.model.rvs_to_values[rv]
         self.y = values.constant(self._observed)
         self.new_data = self._entered = False
         self.work = Working(1 if self.y.ndim == 1 else self.y.shape[1], len(self.y))
         self.predictors: dict[str, Predictor] = {}
         self.mean = self.predictor("mean", mean_of(values.graph, rv), self.work)
+        self._add_layers()
         self.build()
         for predictor in self.predictors.values():
             predictor.connect(self.terms)
         self.uses_blas |= any(term.uses_blas for term in self.terms)
+
+    def _add_layers(self) -> None:
+        """`power` raises each row's likelihood. Zero would leave the kernels no precision."""
+        _, _, odds, weights = self.layers
+        self.power, self.zeros = np.ones(len(self.y)), None
+        self.hurdle = odds is not None and self.rv.dtype.startswith("float")
+        if weights is not None:
+            np.maximum(given := self.values.constant(weights), FAINT * given.mean(), out=self.power)
+        if odds is not None:
+            predictor = self.predictor("zeros", odds, Working(1, len(self.y)))
+            self.zeros = Zeros(self.values, predictor, self.y, self.power)
+
+    def own_power(self) -> np.ndarray:
+        """Of each row in the likelihood of the mean, which a zero under a hurdle does not enter."""
+        return self.power * np.where(self.y, 1, FAINT) if self.hurdle else self.power
+
+    def adjusted(self, rows: Any) -> Any:
+        """A likelihood of `kernels.families`, under any weights and inflation."""
+        if self.zeros and not self.hurdle:
+            return Adjusted(rows, self.zeros.odds, self.power)
+        weighted = self.layers.weights is not None
+        return Adjusted(rows, np.full(len(self.y), NEVER), self.power) if weighted else rows
+
+    def inflate(self, rows: Any, fit: Fit) -> None:
+        """Move any inflation's terms, given the counts' own likelihood at `fit.mean`."""
+        if self.zeros and not self.hurdle:
+            measure(rows, fit.mean, fit.trial_error, fit.slopes)
+            self.zeros.update(True, fit.trial_error)
 
     def predictor(self, name: str, variable: Variable, work: Working) -> Predictor:
         self.predictors[name] = Predictor(self.values, variable, work, self._kinds)
@@ -67,22 +107,25 @@ class FamilyUpdater:
 
     def cost(self) -> float:
         """Of a sweep, in rough nanoseconds."""
-        return self.own_cost() * len(self.y) + sum(p.cost() for p in self.predictors.values())
+        own = self.own_cost() + (self.zeros.surrogate.cost() if self.zeros else 0)
+        return own * len(self.y) + sum(p.cost() for p in self.predictors.values())
 
     def enter(self) -> None:
         """Rebuild all scratch from the variables and the data."""
         y, work, mean = self.values.constant(self._observed), self.work, self.mean.evaluate(True)
         if y.size != mean.size:
-            raise ValueError(f"{self.rv.name} changed its number of rows; create the step again.")
+            raise ValueError(f"{self._name} changed its number of rows; create the step again.")
         self.new_data = not (self._entered and (y == self.y).all())
         if self.new_data:
             self.y = y.copy()
         work.latent[:] = self.y.T
         np.subtract(work.latent, mean, out=work.residual)
         self._mark(True, True)
+        if self.zeros:
+            self.zeros.refresh(self.y)
         self.refresh(mean)
         if not (self._entered or np.isfinite(work.residual.sum() + work.weight.sum())):
-            raise ValueError(f"The mean or the data of {self.rv.name} is not finite at the start.")
+            raise ValueError(f"The mean or the data of {self._name} is not finite at the start.")
         self._entered = True
         self.update(True)
 
@@ -92,6 +135,9 @@ class FamilyUpdater:
         self.disperse()
         self.enter()
         self.mean.start()
+        if self.zeros:
+            self.zeros.surrogate.open(True)
+            self.zeros.predictor.start()
         self.summed = summed
 
     def _mark(self, *marks: bool) -> None:
@@ -103,6 +149,8 @@ class FamilyUpdater:
         if not first:
             self.update(False)
         self.mean.sweep()
+        if self.zeros and self.hurdle:  # which shares nothing with the mean
+            self.zeros.update(self.new_data)
 
     def mover(self, term: TermUpdater, name: str, run: Callable) -> Callable[[], Any]:
         """A move of the caller's own on one of the terms, with any correction that it needs."""

@@ -96,6 +96,9 @@ class Predictor:
     def evaluate(self, entering: bool = False) -> np.ndarray:
         """The sum of the terms, as responses by rows."""
         self._total.fill(0)
+        for term in self.terms if entering else ():
+            if term.imputed:
+                term.reread()
         for term in self._summands:
             term.enter() if entering else term.evaluate()
             total = np.atleast_2d(self._total[term.work.response])  # as a surface's value is

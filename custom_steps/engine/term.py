@@ -11,6 +11,7 @@ from bnpreg.custom_steps.engine.moves import Move
 from bnpreg.custom_steps.engine.span import PriorScale, Span
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.engine.working import Working
+from bnpreg.models.constants import has_imputed
 
 
 class TermUpdater:
@@ -31,6 +32,7 @@ class TermUpdater:
     def __init__(self, values: Values, work: Working, variable: Any, alone: bool) -> None:
         """`alone` says that nothing but the predictor reads the `variable`."""
         self.values, self.work, self.variable, self.alone = values, work, variable, alone
+        self.imputed = variable is not None and has_imputed(variable)
         self.moves: list[Move] = []
         self.prior_moves: list[Move] = []  # which the likelihood cannot see
         self.closing_moves: list[Move] = []  # the same, once a draw; they may leave scratch stale
@@ -60,6 +62,9 @@ class TermUpdater:
     def cost(self) -> float:
         """Of its moves, in rough nanoseconds a row."""
         return 0.0
+
+    def reread(self) -> None:
+        """Copy its rows' data again, since some are imputed."""
 
     def enter(self) -> None:
         """Draw its scratch at the start of a draw."""

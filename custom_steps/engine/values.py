@@ -17,7 +17,7 @@ from scipy.special import expit, logit
 from bnpreg.custom_steps.engine.moves import Move
 from bnpreg.custom_steps.kernels.random import new_state
 from bnpreg.custom_steps.kernels.slice import FREE, POWER, VALUE, log_prior
-from bnpreg.models.constants import INTERPRETED, is_random
+from bnpreg.models.constants import INTERPRETED, has_imputed, is_random
 from bnpreg.models.distributions import WalledLogNormal
 from bnpreg.models.graph import Graph, made_by, parameters, source
 
@@ -92,6 +92,10 @@ class Values:
             self.compiled[variable] = pytensor.function([], variable, mode=INTERPRETED)
         return np.asarray(self.compiled[variable]())
 
+    def rows(self, variable: Variable) -> np.ndarray:
+        """A term's data, which `load` keeps up to date where some are imputed."""
+        return self.array(variable) if has_imputed(variable) else self.constant(variable)
+
     def _reader(self, variable: Variable) -> Callable[[Point], Any] | None:
         model, rv = self.model, source(variable)
         transform = type(model.rvs_to_transforms.get(rv))
@@ -100,7 +104,7 @@ class Values:
             return (
                 itemgetter(name) if backward is np.asarray else lambda point: backward(point[name])
             )
-        if not is_random(variable):
+        if not (is_random(variable) or has_imputed(variable)):
             return None
         if variable not in self.compiled:
             [output] = model.replace_rvs_by_values([variable])

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+FAINT = 1e-13  # the power of a row that does not count, against that of one that does
+
 
 class LocationScale(NamedTuple):
     """For a move that changes the mean and the log variance at once.
@@ -33,6 +35,7 @@ class Working:
         self.latent, self.residual = np.zeros((2, responses, rows))
         self.weight, self.noise = np.ones(rows), np.eye(responses)
         self.root = self.base = self  # the family's own; and that with no multiplier
+        self.count: float = rows  # the sum of the rows' powers
         self.surrogate: Any = None  # while it stands in for a likelihood that is not normal
         self.approximate = False  # whether one ever does
         self.location_scale: LocationScale | None = None  # of a log variance

@@ -10,20 +10,30 @@ import numpy as np
 
 from bnpreg.custom_steps.engine.separation import STRIDES
 from bnpreg.custom_steps.engine.surrogate import BURN_IN, Surrogate
-from bnpreg.custom_steps.engine.values import multiply, snapshot
-from bnpreg.custom_steps.families.latent_normal import LatentNormal
+from bnpreg.custom_steps.engine.values import Values, multiply, snapshot
+from bnpreg.custom_steps.families.bounds import latent_bounds, read_gaps, read_record
+from bnpreg.custom_steps.families.latent_normal import LatentNormal, is_normal
 from bnpreg.custom_steps.kernels import latent
 from bnpreg.custom_steps.kernels.families import HALF_LOG_2PI, NARROW, Intervals, measure
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
-from bnpreg.models.families.ordinal import Cutpoints, cutpoints_from
-from bnpreg.models.families.outcomes import CensoredRV, CountRV, OrdinalRV
-from bnpreg.models.graph import made_by, source
+from bnpreg.models.families.layers import Layers
+from bnpreg.models.families.ordinal import cutpoints_from
+from bnpreg.models.families.outcomes import FAR, CensoredRV, CountRV, OrdinalRV
+from bnpreg.models.families.transformed import TransformedRV
+from bnpreg.models.graph import made_by
 
 MOST_ROUNDS = 3
 
 
 class LatentIntervals(LatentNormal):
-    distributions: tuple = (CensoredRV, OrdinalRV, CountRV)
+    @classmethod
+    def match(cls, values: Values, layers: Layers) -> bool:
+        coarse = (
+            made_by(layers.core, CensoredRV, OrdinalRV, CountRV, TransformedRV) or layers.record
+        )
+        return super().match(values, layers) and bool(
+            coarse or (layers.zeros is not None and not is_normal(values, layers))
+        )
 
     def build(self) -> None:
         super().build()
@@ -43,16 +53,17 @@ class LatentIntervals(LatentNormal):
         self.work.approximate = not self._exact.all()
 
     def read_limits(self) -> None:
-        values, limits = self.values, source(self.z.limits)
-        if made_by(limits, Cutpoints):
-            users = [limits] if values.graph.only(limits, self.rv) else []
-            self._gaps = values.hyper(limits.owner.inputs[0], *users)
-        else:
-            self._limits = values.array(limits)
+        self._gaps = read_gaps(self.values, self.z.limits, self.rv)
+        if self._gaps is None:
+            self._limits = self.values.array(self.z.limits)
 
     def closed(self) -> bool:
         """Whether an interval can have two finite ends."""
-        rv = self.rv
+        rv, rows = self.rv, read_record(self)
+        if rows:
+            return bool(
+                np.any((rows.lower > -FAR) & (rows.lower < rows.upper) & (rows.upper < FAR))
+            )
         return made_by(rv, CountRV) or (made_by(rv, OrdinalRV) and self._ends().size > 1)
 
     def moves_limits(self) -> bool:
@@ -61,7 +72,9 @@ class LatentIntervals(LatentNormal):
     def set_bounds(self) -> None:
         ends = self._ends()
         if self.new_data or not np.array_equal(ends, self._cut):
-            self._bounds[:], self._cut = self.rv.owner.op.bounds(self.y, ends, np), ends.copy()
+            self._bounds[:], self._cut = latent_bounds(self, ends), ends.copy()
+            if self.powered and self.hurdle:  # A zero's power is next to none, so any value serves.
+                self._bounds[:, self.y == 0] = 0
             self._exact = self._bounds[0] == self._bounds[1]
 
     def own_cost(self) -> float:

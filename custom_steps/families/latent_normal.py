@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
+from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.family import FamilyUpdater
 from bnpreg.custom_steps.engine.surrogate import Surrogate
-from bnpreg.custom_steps.engine.values import snapshot
+from bnpreg.custom_steps.engine.values import Values, snapshot
 from bnpreg.custom_steps.engine.working import LocationScale, Working
 from bnpreg.custom_steps.families.covariance import Covariance
 from bnpreg.custom_steps.families.dp_noise import NoiseMixture
@@ -15,15 +16,50 @@ from bnpreg.custom_steps.families.student_noise import StudentNoise
 from bnpreg.custom_steps.kernels import noise
 from bnpreg.custom_steps.kernels.families import Variances
 from bnpreg.custom_steps.kernels.jit import bind
+from bnpreg.custom_steps.kernels.layers import NEVER, Adjusted
 from bnpreg.models.bounds import Bounded
 from bnpreg.models.constants import is_random
-from bnpreg.models.families.outcomes import ContinuousRV, Latent
+from bnpreg.models.families.layers import Layers
+from bnpreg.models.families.outcomes import FAR, ContinuousRV, Latent, VectorRV
 from bnpreg.models.families.student import StudentAtoms
+from bnpreg.models.families.transformed import LogitRV, LogRV
 from bnpreg.models.graph import made_by, parameters, source
+
+
+def read_log_variance(values: Values, total: Variable, rv: Variable) -> tuple[float, Variable]:
+    """Its limit, and the sum of terms within that."""
+    if (
+        made_by(total := source(total), Bounded)
+        and is_random(total)
+        and values.graph.only(total, rv)
+    ):
+        return float(total.owner.op.limit), total.owner.inputs[0]
+    return np.inf, total
+
+
+def is_normal(values: Values, layers: Layers) -> bool:
+    """Whether every row's latent response is known and normal, so that a power is a precision."""
+    z, kind = Latent(*parameters(layers.core)), type(layers.core.owner.op)
+    if layers.record or is_random(z.sticks) or values.constant(source(z.sticks)).size:
+        return False
+    if kind in (LogRV, LogitRV):
+        return bool((np.abs(values.constant(source(z.limits))[:2]) >= FAR).all())
+    return kind in (ContinuousRV, VectorRV)
+
+
+def has_latents(values: Values, layers: Layers) -> bool:
+    """Whether labels and latent responses make the likelihood normal."""
+    entered = layers.record and layers.record.entry.ndim
+    inflated = layers.zeros is not None and not layers.core.dtype.startswith("float")
+    return not (entered or inflated) and (layers.weights is None or is_normal(values, layers))
 
 
 class LatentNormal(FamilyUpdater):
     distributions: tuple = (ContinuousRV,)
+
+    @classmethod
+    def match(cls, values: Values, layers: Layers) -> bool:
+        return super().match(values, layers) and has_latents(values, layers)
 
     def build(self) -> None:
         values, work, (d, n) = self.values, self.work, self.work.residual.shape
@@ -36,7 +72,9 @@ class LatentNormal(FamilyUpdater):
         self.dp = (
             kind(values, self.rv, self.rows, items, d) if values.array(z.sticks).size else None
         )
-        self._add_log_variance(source(z.log_variance))
+        layered = self.hurdle or self.layers.weights is not None
+        self.powered = layered and is_normal(values, self.layers)
+        self._add_log_variance(z.log_variance)
         skew = bool(self.dp and self.dp.skew)
         free = not self.dp or self.dp.follows_scale
         self.covariance = Covariance(values, z.variance, self.rv, self.terms, free)
@@ -51,18 +89,21 @@ class LatentNormal(FamilyUpdater):
             ]
 
     def _add_log_variance(self, total: Any) -> None:
-        self.limit, self.log_variance, self.log_variances = np.inf, None, np.zeros(len(self.y))
+        self.log_variance, self.log_variances = None, np.zeros(len(self.y))
+        self.limit, total = read_log_variance(self.values, total, self.rv)
         if not is_random(total):
             self._stretch = np.exp(-0.5 * self.values.constant(total))
             return
-        if made_by(total, Bounded) and self.values.graph.only(total, self.rv):
-            self.limit, total = float(total.owner.op.limit), total.owner.inputs[0]
         work, rows = Working(1, len(self.y)), self.rows
         self.log_variance = self.predictor("log_variance", total, work)
-        own = rows.location, rows.precision, float(len(self.work.noise)), self.limit
-        self._variances = Variances(np.zeros(len(self.y)), *own)
-        self.log_variances = Surrogate(self.values, work, self._variances, 0.0, 0.3).fit.mean
-        if not self._several:
+        precision = np.ones(len(self.y)) if self.powered else rows.precision
+        own = rows.location, precision, float(len(self.work.noise)), self.limit
+        likelihood: Any = Variances(np.zeros(len(self.y)), *own)
+        self._variances = likelihood
+        if self.powered:
+            likelihood = Adjusted(likelihood, np.full(len(self.y), NEVER), rows.precision)
+        self.log_variances = Surrogate(self.values, work, likelihood, 0.0, 0.3).fit.mean
+        if not (self._several or self.powered):
             own_rows = rows.location, rows.precision, self.log_variances, self.limit
             work.location_scale = LocationScale(*own_rows, self.root, self.release, self.restore)
 
@@ -130,6 +171,11 @@ class LatentNormal(FamilyUpdater):
         self._set_roots()
         self.rows.location.fill(0)
         np.square(self.rows.root, out=self.rows.weight)
+        if self.powered:
+            if self.new_data:
+                self.rows.precision[:] = self.own_power()
+                self.work.count = self.rows.precision.sum()
+            self.rows.weight[:] *= self.rows.precision
         if self._several:
             self.work.noise[:] = np.linalg.inv(self.covariance.matrix)
 
@@ -166,7 +212,7 @@ class LatentNormal(FamilyUpdater):
             (work.residual * work.weight) @ work.residual.T / root**2,
             snapshot(matrix),
         )
-        self.covariance.update(len(work.weight), scatter)
+        self.covariance.update(work.count, scatter)
         if self._several:
             work.noise[:] = np.linalg.inv(matrix)
         elif not self._follow(2 * math.log(root / self.root()), None):

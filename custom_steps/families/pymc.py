@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pytensor.graph.basic import Variable
 from scipy.special import gammaln
 
 from bnpreg.custom_steps.engine.family import FamilyUpdater
 from bnpreg.custom_steps.engine.surrogate import BURN_IN, Surrogate
+from bnpreg.custom_steps.engine.working import FAINT
 from bnpreg.custom_steps.kernels.families import Logits, Rates, measure
+from bnpreg.custom_steps.kernels.layers import BetaLogits, set_total
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample
 from bnpreg.models.families.links import ceiling_of
 from bnpreg.models.graph import made_by, parameters, source
@@ -21,7 +24,7 @@ class NormalUpdater(FamilyUpdater):
         self._sd = self.values.array(parameters(self.rv)[-1], self.y.shape)
 
     def update(self, first: bool) -> None:
-        self.work.weight[:] = self._sd**-2
+        self.work.weight[:] = self.own_power() * self._sd**-2
 
 
 class StudentTUpdater(NormalUpdater):
@@ -38,7 +41,8 @@ class StudentTUpdater(NormalUpdater):
 
     def update(self, first: bool) -> None:
         rate = (self._nu * self._sd**2 + self.work.residual[0] ** 2) / 2
-        self.work.weight[:] = self.values.rng.standard_gamma((self._nu + 1) / 2) / rate
+        shape = self.own_power() * (self._nu + 1) / 2  # A power of a t is a t.
+        self.work.weight[:] = np.maximum(self.values.rng.standard_gamma(shape), FAINT) / rate
 
 
 class LogisticUpdater(FamilyUpdater):
@@ -51,7 +55,8 @@ class LogisticUpdater(FamilyUpdater):
         top, shape = ceiling_of(values.graph, self.rv), self.y.shape
         self.ceiling = np.full(shape, np.inf) if top is None else values.array(top, shape)
         self.cap = self.ceiling.copy()  # as the kernels see it
-        self.surrogate = Surrogate(values, self.work, *self.likelihood(), burn_in=BURN_IN)
+        self.rows, *guess = self.likelihood()
+        self.surrogate = Surrogate(values, self.work, self.adjusted(self.rows), *guess, BURN_IN)
 
     def likelihood(self) -> tuple[Any, np.ndarray, np.ndarray]:
         """The rows' likelihood, and a first guess at each one's mean with its sd."""
@@ -73,8 +78,10 @@ class LogisticUpdater(FamilyUpdater):
             self.counts[:] = self.y
 
     def update(self, first: bool) -> None:
-        if first or self.values.tuning:
-            self.surrogate.open(self.new_data)
+        if not self.surrogate.burning_in():
+            self.inflate(self.rows, self.surrogate.fit)
+        if first or self.values.tuning or self.zeros:
+            self.surrogate.open(self.new_data or bool(self.zeros))
 
 
 class PoissonUpdater(LogisticUpdater):
@@ -85,42 +92,74 @@ class PoissonUpdater(LogisticUpdater):
         return Rates(y, self.cap), np.log(y + 0.5), (y + 1) ** -0.5
 
 
-class NegativeBinomialUpdater(PoissonUpdater):
-    """The logistic form, with y + alpha trials and the offset log(alpha)."""
+class DispersedUpdater(LogisticUpdater):
+    """For a count with a dispersion, which a slice moves once a draw."""
 
-    distributions = (pm.NegativeBinomial,)
-
-    def likelihood(self) -> tuple[Any, np.ndarray, np.ndarray]:
-        alpha, p = map(source, parameters(self.rv))
-        users = [] if alpha.ndim else [self.rv, p.owner.inputs[0].owner.inputs[0]]
-        self._alpha = self.values.hyper(alpha, *users)
+    def own_dispersion(self, dispersion: Variable, *users: Variable) -> None:
+        self._dispersion = self.values.hyper(dispersion, *[] if dispersion.ndim else users)
         self._move = self.values.move("dispersion", self._move_dispersion)
-        trials, offset = np.zeros((2, len(self.y)))
-        return Logits(self.counts, trials, offset, self.cap), *super().likelihood()[1:]
 
-    def _set(self, alpha: Any) -> None:
-        rows = self.surrogate.rows
-        np.add(rows.y, alpha, out=rows.trials)
-        rows.offset[:] = np.log(alpha)
+    def set_dispersion(self, dispersion: Any) -> None:
+        raise NotImplementedError
+
+    def log_constant(self, dispersion: float) -> float:
+        """What the rows' kernel leaves out."""
+        return 0.0
 
     def _log_density(self, t: float) -> float:
-        (counts, repeats), fit, alpha = self._tally, self.surrogate.fit, np.exp(t)
-        self._set(alpha)
+        fit, value = self.surrogate.fit, np.exp(t)
+        self.set_dispersion(value)
         total = measure(self.surrogate.rows, fit.mean, fit.trial_error, fit.slopes)
-        rising = repeats @ (gammaln(counts + alpha) - gammaln(alpha))
-        return total + rising + log_prior(self._alpha, t, alpha)
+        return total + self.log_constant(value) + log_prior(self._dispersion, t, value)
 
     def _move_dispersion(self, reverse: bool) -> None:
-        t, width = np.log(self._alpha[VALUE]), 20 / np.sqrt(len(self.y))
-        self._alpha[VALUE] = np.exp(
+        t, width = np.log(self._dispersion[VALUE]), 20 / np.sqrt(len(self.y))
+        self._dispersion[VALUE] = np.exp(
             slice_sample.py_func(self.values.state, self._log_density, t, width)
         )
 
     def refresh(self, mean: np.ndarray) -> None:
         super().refresh(mean)
-        if self.new_data:
-            self._tally = np.unique(self.y, return_counts=True)
+        own = self._dispersion
         # Around an untested mean the dispersion can fall so far that nothing pulls the mean back.
-        if self._alpha.ndim == 1 and self._alpha[FREE] and not self.surrogate.burning_in():
+        if own.ndim == 1 and own[FREE] and not self.surrogate.burning_in():
             self._move()
-        self._set(self._alpha[..., VALUE])
+        self.set_dispersion(own[..., VALUE])
+
+
+class NegativeBinomialUpdater(DispersedUpdater):
+    """The logistic form, with y + alpha trials and the offset log(alpha)."""
+
+    distributions = (pm.NegativeBinomial,)
+
+    def likelihood(self) -> tuple[Any, np.ndarray, np.ndarray]:
+        (alpha, p), y = map(source, parameters(self.rv)), self.counts
+        self.own_dispersion(alpha, self.rv, p.owner.inputs[0].owner.inputs[0])
+        return Logits(y, *np.zeros((2, len(y))), self.cap), np.log(y + 0.5), (y + 1) ** -0.5
+
+    def set_dispersion(self, dispersion: Any) -> None:
+        np.add(self.rows.y, dispersion, out=self.rows.trials)
+        self.rows.offset[:] = np.log(dispersion)
+
+    def log_constant(self, dispersion: float) -> float:
+        return self._repeats @ (gammaln(self._distinct + dispersion) - gammaln(dispersion))
+
+    def refresh(self, mean: np.ndarray) -> None:
+        if self.new_data:
+            self._distinct, which = np.unique(self.y, return_inverse=True)
+            self._repeats = np.bincount(which, self.power)
+        super().refresh(mean)
+
+
+class BetaBinomialUpdater(DispersedUpdater):
+    distributions = (pm.BetaBinomial,)
+
+    def likelihood(self) -> tuple[Any, np.ndarray, np.ndarray]:
+        (trials, alpha, _), y = parameters(self.rv), self.counts
+        self.own_dispersion(source(source(alpha).owner.inputs[1]), alpha)
+        trials = self.values.array(trials, y.shape)
+        rows = BetaLogits(y, trials, np.ones(1), np.zeros(len(y)))
+        return rows, np.log((y + 0.5) / (trials - y + 0.5)), (1 + trials) ** -0.5
+
+    def set_dispersion(self, dispersion: Any) -> None:
+        set_total(self.rows, float(dispersion))

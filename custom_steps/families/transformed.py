@@ -37,7 +37,7 @@ class Transformed(LatentIntervals):
         return np.concatenate([self._limits, self._warp.heights(self._coefficients, np)])
 
     def closed(self) -> bool:
-        return self._warp is not None and not np.diff(self._warp.nodes).all()
+        return super().closed() or (self._warp is not None and not np.diff(self._warp.nodes).all())
 
     def moves_limits(self) -> bool:
         return self._warping is not None

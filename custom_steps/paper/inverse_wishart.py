@@ -44,7 +44,7 @@ class InverseWishartProposal(Step):
     def build(self, values: Values) -> None:
         self.blocks: list[tuple[FamilyUpdater, Covariance, Any]] = []
         for family in families(values):
-            if isinstance(family, LatentNormal) and family.covariance.free:
+            if isinstance(family, LatentNormal) and family.covariance.free and not family.powered:
                 shared = family.covariance.terms
                 if (
                     len(shared) == 1

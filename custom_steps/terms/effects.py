@@ -57,7 +57,7 @@ class GroupEffects(TermUpdater):
 
     def __init__(self, values: Values, work: Working, variable: Variable, alone: bool) -> None:
         super().__init__(values, work.base, source(variable), alone)
-        _, effects, *design = self.variable.owner.inputs
+        effects = self.variable.owner.inputs[1]
         traced = values.array(effects).reshape(len(values.array(effects)), -1)
         (count, size), self.codes = traced.shape, read_codes(values, self.variable, len(traced))
         prior = self._own(source(effects), size) if alone else None
@@ -71,9 +71,8 @@ class GroupEffects(TermUpdater):
             traced, centre, sd, partials, within, atoms, counts, *scratch, root, root.copy()
         )
         self.design = np.ones((size, len(self.codes)))
-        if design:
-            self.design[:] = (values.constant(design[0]) - centre).T
-        self.design *= work.multiplier
+        self._multiplier = work.multiplier
+        self.reread()
         self.mixed, self.has_level = len(atoms) > 1, self.owned and not self.multiplied
         self._unpack, self._pack = bind(population.unpack, groups), bind(population.pack, groups)
         self.value = np.zeros(len(self.codes))
@@ -88,6 +87,11 @@ class GroupEffects(TermUpdater):
             planes = np.zeros((size, size + 1, count))
             self._given_effects = bind(planes_given_effects, groups, planes)
             self._draw_labels = bind(draw_labels, values.state, groups, self.mixture, planes, 0)
+
+    def reread(self) -> None:
+        design = self.variable.owner.inputs[2:]
+        columns = (self.values.rows(design[0]) - self.groups.centre).T if design else 1.0
+        self.design[:] = columns * self._multiplier
 
     def connect(self, terms: Sequence[TermUpdater]) -> None:
         """A mixture needs many rounds. Beside slower curves, a draw can take them all at once."""

@@ -52,14 +52,19 @@ class CollapsedProcess(TermUpdater):
         self.design, self.response = np.split(
             self.system.columns[:, : len(work.weight)], [len(self.B)]
         )
-        self.knots, self._z = values.constant(knots), values.constant(z)[work.rows].T
+        self.knots, self._data = values.constant(knots), [values.rows(v) for v in (z, waves, ranks)]
         self.first = len(self.B) - len(self.knots)
-        self.design[1 : self.first] = np.vstack([self._z, values.constant(waves)[work.rows].T])
-        self._ranks = np.ascontiguousarray(values.constant(ranks)[work.rows].T)
+        self._ranks = np.empty((self._data[2].shape[1], len(work.weight)))
         self.moving_columns, self._axes = bool(len(self.knots)), self.knots.T.copy()
         # The knots' kernel matrix, above scratch for a gradient by it.
         self._kernel, self.P = np.zeros((2 * len(self.knots), len(self.knots))), np.eye(len(self.B))
         self._lengths, self._weight = np.zeros(len(self._ranks)), np.zeros(len(work.weight))
+        self.reread()
+
+    def reread(self) -> None:
+        self._z, waves, self._ranks[:] = (own[self.work.rows].T for own in self._data)
+        self.design[1 : self.first] = np.vstack([self._z, waves])
+        self._lengths[:] = self._weight[:] = 0
         self._stale = self.first  # the first column whose products are not known
 
     def _place(self) -> None:
@@ -127,7 +132,7 @@ class CollapsedProcess(TermUpdater):
         the factor of the knots' prior precision."""
         system, noise = self.system, self.system.noise[0, 0]
         total = self.factor() - np.log(self._sds).sum()
-        total += (len(system.weight) * np.log(noise) - noise * system.gram[-1, -1]) / 2
+        total += (self.work.count * np.log(noise) - noise * system.gram[-1, -1]) / 2
         root = self.P[self.first :, self.first :].copy()
         if len(root) and not upper_factor(root, False):
             return np.nan, root
@@ -136,7 +141,7 @@ class CollapsedProcess(TermUpdater):
     def gradient(self) -> tuple[float, np.ndarray]:
         """The log evidence, and its slopes by the log sizes and by the noise's log variance."""
         system, first, count = self.system, self.first, len(self.knots)
-        (evidence, inverse), rows, noise = self.evidence(), len(system.weight), system.noise[0, 0]
+        (evidence, inverse), rows, noise = self.evidence(), self.work.count, system.noise[0, 0]
         b = self.posterior_mean()
         moments = collapsed.posterior_covariance(system)  # about zero, but for the constant's
         squares = (moments.diagonal()[:first] + b[:first] ** 2) / self._variance[0, 0]

@@ -69,7 +69,8 @@ class LinearUpdater(TermUpdater):
         self._slopes = values.array(rv).reshape(-1)
         values.own(rv)
         self._design = np.ones((len(self._slopes), len(self.work.weight)))
-        self._design[:] = self._read_design(rv) * work.multiplier
+        self._rv, self._multiplier = rv, work.multiplier
+        self.reread()
         self.has_level = rv.ndim == 0 and bool((self._design == 1).all())
         mean, spread = parameters(rv)
         self._mean, self._sd = values.array(mean, self._slopes.shape), None
@@ -80,12 +81,15 @@ class LinearUpdater(TermUpdater):
                 cho_factor(values.constant(spread)), np.eye(len(self._slopes))
             )
 
+    def reread(self) -> None:
+        np.multiply(self._read_design(self._rv), self._multiplier, out=self._design)
+
     def _read_design(self, rv: Variable) -> np.ndarray:
         values, term, shape = self.values, self.variable, self.values.array(rv).shape
         if term is rv:
             return np.eye(len(self._slopes))
         if made_by(term, LinearCombination) and term.owner.inputs[2] is rv:
-            return (values.constant(term.owner.inputs[0]) - values.constant(term.owner.inputs[1])).T
+            return (values.rows(term.owner.inputs[0]) - values.constant(term.owner.inputs[1])).T
         if (term, rv) not in values.compiled:
             output = clone_replace(term, {rv: (given := rv.type())})
             values.compiled[term, rv] = pytensor.function([given], output, mode=INTERPRETED)

@@ -34,7 +34,7 @@ class JointDraw:
         blocks = [term.design for term in chain] + [self._columns(term) for term in dense]
         ends, columns = [0, *accumulate(map(len, blocks))], np.concatenate(blocks)
         first, size = ends[len(chain)], len(columns) - ends[len(chain)]
-        self._work, self._dense = work, columns[first:]
+        self._work, self._dense, self._columns_of = work, columns[first:], (chain, dense, columns)
         self._parts = [
             (t, slice(*np.subtract(ends[j : j + 2], first)))
             for j, t in enumerate(dense, len(chain))
@@ -70,6 +70,11 @@ class JointDraw:
     @staticmethod
     def _columns(term: TermUpdater) -> np.ndarray:
         return term.work.spread(np.asarray(term.columns()))
+
+    def reread(self) -> None:
+        chain, dense, columns = self._columns_of
+        np.concatenate([*(t.design for t in chain), *map(self._columns, dense)], out=columns)
+        self._known = []
 
     def _gather(self) -> None:
         """Under weights that have only been rescaled, the columns' own products are known."""
@@ -122,6 +127,8 @@ class MixedModel(TermUpdater):
         self._lean: Callable = self._full
         if dense and not always:
             self._lean = JointDraw(self.values.state, work, chain, []) if chain else bool
+        self._draws = [own for own in (self._full, self._lean) if isinstance(own, JointDraw)]
+        self.imputed = any(term.imputed for term in (*chain, *dense))
         self._apart, self._alone = dense * bool(chain and always), list[Move]()
         self._size = sum(len(np.asarray(term.columns())) for term in dense)
         self.moves = [self.move("effects", self._move, terms=[*chain, *dense])]
@@ -130,8 +137,13 @@ class MixedModel(TermUpdater):
         """Among many groups only a short joint step passes, so the dense terms also move alone."""
         if stepwise and self._apart:
             draw = JointDraw(self.values.state, self.work, [], self._apart)
+            self._draws.append(draw)
             self._alone, self._apart = [self.move("dense columns", draw, terms=self._apart)], []
         return self.moves + self._alone * stepwise
+
+    def reread(self) -> None:
+        for draw in dict.fromkeys(self._draws):
+            draw.reread()
 
     def _move(self, reverse: bool) -> None:
         (self._full if self.work.root.last else self._lean)(reverse)
@@ -163,7 +175,7 @@ class EffectsUpdater(GroupEffects):
         waiting, shared = [term for term in linear if term.only_linear], list[TermUpdater]()
         for curve, groups in product(terms, owned):
             if (between := varies_between(curve, groups)).any():
-                own = between_groups(curve, groups, between)
+                own = None if curve.imputed else between_groups(curve, groups, between)
                 shared, waiting = ([*shared, own], waiting) if own else (shared, [*waiting, curve])
         for work in dict.fromkeys(term.work.base for term in [*owned, *linear]):
             # A surface of several responses has a linear part for each.

@@ -91,7 +91,7 @@ class Selection(Direction):
     def _turn(self, exact: bool, reverse: bool) -> None:
         if (inside := self._inside()).sum() < 2:
             return
-        if self._part[0] != (key := inside.tobytes()):
+        if self._part[0] != (key := inside.tobytes()) or self._link.imputed:
             A = whitener(self._choice.metric[np.ix_(inside, inside)])
             own = Axis(np.empty(len(A)), self._index.X[inside], A, np.linalg.inv(A), 0 * A[0])
             self._part = key, own

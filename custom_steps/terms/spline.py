@@ -35,7 +35,7 @@ WINDOW = 36  # the least number of indicators updated in a sweep
 
 def _centred(values: Values, u: Variable, rows: Any = slice(None)) -> np.ndarray:
     x, _, centre, _ = u.owner.inputs
-    return np.subtract(values.constant(x)[rows].T, values.constant(centre)[:, None], order="C")
+    return np.subtract(values.rows(x)[rows].T, values.constant(centre)[:, None], order="C")
 
 
 def _is_index(u: Variable) -> bool:
@@ -101,6 +101,12 @@ class SplineUpdater(TermUpdater):
             ]
             self._step = StepSize(0.5, 0.75, largest=1.0)
             self._exact = self.move("coefficients", self._move_exactly, self._step, exact=True)
+
+    def reread(self) -> None:
+        if self.index:
+            self.index.X[:] = _centred(self.values, self.argument, self.work.rows)
+        else:
+            self.u[:] = self.values.array(self.argument)[self.work.rows]
 
     def _own_spline(self) -> spline.SplinePrior | None:
         values, term = self.values, self.variable

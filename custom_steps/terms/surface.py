@@ -43,7 +43,7 @@ class CollapsedSurface(TermUpdater):
             coefficients,
             source(covariance),
         )
-        self.sigma, self._z = values.matrix(covariance), values.constant(z)[work.rows]
+        self.sigma, self._z = values.matrix(covariance), values.rows(z)[work.rows]
         self.system = collapsed.new_system(
             values.array(mean), values.constant(component), work.weight, work.noise
         )
@@ -71,7 +71,7 @@ class CollapsedSurface(TermUpdater):
         self.moving_prior = self._training is not None
         self.hypers = [values.hyper(s, *[coefficients] * self.owned) for s in shrinkages]
         self.length_hypers = values.hyper(lengths, *users)
-        bent = np.ascontiguousarray(values.constant(bent)[work.rows].T)
+        self._bent = bent = np.array(values.rows(bent)[work.rows].T, order="C")
         self.sets, self.free_sets = knot_sets(values, term, bent, self.first, users)
         self.lengths = self.sets[0].lengths if 1 in self.system.component else np.ones(len(bent))
         self.selects = self.owned and values.can_own(included, term, family=pm.Bernoulli)
@@ -81,6 +81,10 @@ class CollapsedSurface(TermUpdater):
             values.own(included)
         if self.owned:
             values.own(coefficients)
+
+    def reread(self) -> None:
+        z, bent = (self.values.rows(v)[self.work.rows].T for v in self.variable.owner.inputs[:2])
+        self.design[1 : self.first], self._bent[:] = z, bent
 
     def is_free(self, knots: Knots) -> bool:
         return any(knots is free for free in self.free_sets)

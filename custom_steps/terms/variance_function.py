@@ -40,6 +40,9 @@ class VarianceFunctionUpdater(TermUpdater):
         self.u = self.values.array(self.argument) if self.u is None else self.u
         self._set_basis()
 
+    def reread(self) -> None:
+        self._set_basis()
+
     def _set_basis(self) -> None:
         columns = (
             basis(self.u.reshape(len(self.u), -1), self._means.shape[1]) - self._means[..., None]

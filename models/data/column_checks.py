@@ -18,6 +18,10 @@ _FEWEST_ID_ROWS = 10  # in fewer rows, real covariates are often all distinct
 _SAMPLE = 1_000  # labels enough to tell what a text column holds
 
 
+def is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text.strip().lower())) or text.strip("+- ").lower() == "inf"
+
+
 def as_numbers(column: Column, mend: str = "Convert it to numbers.") -> Column:
     """Return a column of numbers, which may have been stored as categories."""
     if not column.is_labels:
@@ -163,6 +167,8 @@ def refuse_infinite(column: Column) -> None:
 
 
 def refuse_constant(column: Column, mend: str) -> None:
+    if not len(column.values):
+        raise ValueError(f"Column {column.name!r} is missing wherever the outcome is known. {mend}")
     if column.is_labels:
         constant = len(column.observed().levels) < 2
     else:

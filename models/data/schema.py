@@ -2,17 +2,27 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bnpreg.models.data import column_checks as checks
+from bnpreg.models.data import gaps
 from bnpreg.models.data.censoring import at_limits, censoring_limits
 from bnpreg.models.data.columns import Column, Label, listing, read_column
 from bnpreg.models.data.frames import Frame
 from bnpreg.models.data.grouping import Grouping
+from bnpreg.models.data.roles import (
+    OF_OUTCOME,
+    OPEN_ENDS,
+    OPTIONAL,
+    WEIGHTS,
+    check_rows,
+    opened,
+    read_role,
+)
 from bnpreg.models.families.outcome_type import OutcomeType
 from bnpreg.models.families.registry import FAMILIES
 
@@ -45,6 +55,9 @@ class Schema:
     centre: tuple[float, ...]
     scale: tuple[float, ...]
     rounded_limits: bool = True  # whether a value that is a rounded limit counts as censored
+    roles: dict[str, str] = field(default_factory=dict)  # the column of each in `roles.py`
+    # If gaps are imputed: the covariates with any, each with any grouping that holds it.
+    imputed: dict[str, str | None] | None = None
 
     @property
     def family(self) -> OutcomeType:
@@ -88,7 +101,17 @@ class Schema:
     def to_dict(self) -> dict[str, Any]:
         """Return strict JSON data, in which an absent censoring limit is None."""
         limits = [limit if math.isfinite(limit) else None for limit in self.censored]
-        return asdict(self) | {"censored": limits}
+        # A saved trace holds a digest of this, which fields that it does not use must not change.
+        unused = ["roles"] * (not self.roles) + ["imputed"] * (self.imputed is None)
+        return {k: v for k, v in asdict(self).items() if k not in unused} | {"censored": limits}
+
+    def columns_of(self, *roles: str) -> list[str]:
+        return [self.roles[role] for role in roles if role in self.roles]
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        """Those that a row needs for a score."""
+        return [*self.responses, *self.columns_of(*OF_OUTCOME)]
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Schema":
@@ -114,21 +137,27 @@ class Schema:
         groups = {n: own for g in self.groups for n, own in g.labels.items() if n not in names}
         names += groups
         names += [self.exposure] if self.exposure is not None else []
+        roles = {name: role for role, name in self.roles.items() if name not in names}
         mend = "The model uses it, so add it." + " A new label gives a new group." * bool(groups)
+        outcome = self.outcome_columns
+        found = frame.locate([*names, *roles], [*outcome, *self.columns_of(*OPTIONAL)], mend)
         columns = {
-            name: read_column(name, frame.column(j), labels=name in categorical or name in groups)
-            for name, j in frame.locate(names, self.responses, mend).items()
+            name: read_role(roles[name], name, frame.column(j))
+            if name in roles
+            else read_column(name, frame.column(j), labels=name in categorical or name in groups)
+            for name, j in found.items()
         }
         rows = filled_rows(frame, list(columns.values()))
+        columns = opened(columns, self.roles, *self.responses[:1])
         if any(
-            name not in columns or (rows.any() and columns[name].missing.all())
-            for name in self.responses
+            name not in columns or (rows.any() and columns[name].missing.all()) for name in outcome
         ):
-            columns = {name: c for name, c in columns.items() if name not in self.responses}
+            columns = {name: c for name, c in columns.items() if name not in outcome}
         mend = "Fill them in, or drop those rows with dropna()."
-        if any(columns[name].missing[rows].any() for name in self.responses if name in columns):
+        if any(columns[name].missing[rows].any() for name in outcome if name in columns):
             mend += " Predictions do not need the outcome: you may drop its column instead."
-        checks.refuse_missing(list(columns.values()), rows, mend)
+        needed = [c for name, c in columns.items() if name not in self.imputable]
+        checks.refuse_missing(needed, rows, mend)
 
         for name, column in columns.items():
             column = column if rows.all() else column.take(rows)
@@ -139,7 +168,8 @@ class Schema:
                 column = _with_known_levels(column, categorical[name])
             else:
                 column = checks.as_numbers(column, "It was numeric when the model was fitted.")
-            checks.refuse_infinite(column)
+            if roles.get(name) not in OPEN_ENDS:
+                checks.refuse_infinite(column)
             columns[name] = column
         return self.assemble(columns, frame.index[rows] if not rows.all() else frame.index)
 
@@ -157,11 +187,14 @@ class Schema:
                 self.family.check(columns[name])
         if self.exposure is not None:
             checks.check_exposure(columns[self.exposure])
+        check_rows(columns, self.roles, *self.responses[:1])
         for name in (c.name for c in self.covariates if c.kind == "boolean"):
             values = columns[name].values
-            wrong, mend = (values != 0) & (values != 1), "It was boolean when the model was fitted."
+            wrong, mend = np.abs(values - 0.5) > 0.5, "It was boolean when the model was fitted."
+            wrong |= values % 1 > 0
             checks.refuse_values(columns[name], wrong, "neither True nor False", mend)
-            columns[name] = replace(columns[name], values=values == 1)
+            if not columns[name].missing.any():
+                columns[name] = replace(columns[name], values=values == 1)
         table = pd.DataFrame({name: column.values for name, column in columns.items()}, copy=False)
         table.index = index
         return table
@@ -175,10 +208,40 @@ class Schema:
             if covariate.kind == "categorical":
                 codes = _known_codes(table, covariate.name, covariate.levels)
                 block[:] = codes == np.arange(1, len(covariate.levels))[:, None]
+                block[:, codes < 0] = np.nan
             else:
                 block[:] = table[covariate.name].to_numpy()
             start += covariate.width
         return np.ascontiguousarray(by_feature.T)
+
+    @property
+    def imputable(self) -> set[str]:
+        """The covariates that may have gaps. One that also says a row's group or limits may not."""
+        others = {name for grouping in self.groups for name in grouping.columns}
+        names = {c.name for c in self.covariates if self.imputed is not None}
+        return names - others - {*self.roles.values()}
+
+    def holder(self, name: str) -> Grouping | None:
+        """The grouping that an imputed covariate describes."""
+        return next((g for g in self.groups if g.name == (self.imputed or {}).get(name)), None)
+
+    def cells(self, table: pd.DataFrame, name: str) -> np.ndarray:
+        return gaps.cells_of(table[name], table, self.holder(name))
+
+    def filled(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The training table, with provisional values in its gaps."""
+        table = table.copy(deep=False)
+        for name in self.imputed or ():
+            table[name] = gaps.provisional(table[name], self.cells(table, name))
+        return table
+
+    def weights(self, table: pd.DataFrame) -> np.ndarray:
+        """What each row counts for in a sum. Sampling weights average 1."""
+        name = next((name for name in self.columns_of(*WEIGHTS) if name in table), None)
+        weights = np.ones(len(table)) if name is None else table[name].to_numpy(float)
+        return weights / (
+            weights.mean() if "sampling_weights" in self.roles and weights.any() else 1
+        )
 
     def design(self, table: pd.DataFrame) -> np.ndarray:
         """Return that matrix, standardised as the training table was."""
@@ -199,7 +262,7 @@ class Schema:
         return np.array(self.levels if self.numbered else range(len(self.levels)))
 
     def has_outcome(self, table: pd.DataFrame) -> bool:
-        return all(name in table.columns for name in self.responses)
+        return all(name in table.columns for name in self.outcome_columns)
 
     def response(self, table: pd.DataFrame) -> np.ndarray:
         """Return values, counts or class codes: (rows,), or (rows, responses) for several."""

@@ -1,6 +1,7 @@
 """A binary outcome, under a probit link."""
 
 import re
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -34,7 +35,7 @@ class BinaryOutcome(LatentOutcome):
         swapped = _negates(second, first) and not _negates(first, second)
         return column.with_levels([second, first] if swapped else [first, second])
 
-    def rough(self, y: np.ndarray, cutpoints: str) -> np.ndarray:
+    def rough(self, y: np.ndarray, cutpoints: str, trials: Any = None) -> np.ndarray:
         rate = (y.sum() + 0.5) / (len(y) + 1)
         return ndtri(rate) + (y - rate) / np.sqrt(rate * (1 - rate))
 

@@ -1,5 +1,7 @@
 """A continuous outcome, which may be censored or have several responses."""
 
+from typing import Any
+
 import numpy as np
 
 from bnpreg.models.constants import evaluate, floats, resolve, shared
@@ -29,7 +31,7 @@ def ends_of(record: Recorded) -> np.ndarray:
 
 
 class ContinuousOutcome(LatentOutcome):
-    def rough(self, y: np.ndarray, cutpoints: str) -> np.ndarray:
+    def rough(self, y: np.ndarray, cutpoints: str, trials: Any = None) -> np.ndarray:
         return y
 
     def limits(self, record: Recorded) -> Limits:

@@ -1,5 +1,7 @@
 """A count, as the interval that holds a latent response."""
 
+from typing import Any
+
 import numpy as np
 
 from bnpreg.models.constants import resolve, shared
@@ -8,7 +10,7 @@ from bnpreg.models.families.outcomes import CountRV
 
 
 class CountOutcome(LatentOutcome):
-    def rough(self, y: np.ndarray, cutpoints: str) -> np.ndarray:
+    def rough(self, y: np.ndarray, cutpoints: str, trials: Any = None) -> np.ndarray:
         return np.log(y + 0.5) if cutpoints == "learn" else y - 0.5
 
     def limits(self, record: Recorded) -> Limits:

@@ -6,6 +6,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Exp, Log, Minimum, Sigmoid, Sub
 
 from bnpreg.models.constants import is_random
+from bnpreg.models.families.binomial import BetaShapes
+from bnpreg.models.families.layers import core_of, layers_of
 from bnpreg.models.families.outcomes import ContinuousRV, Latent
 from bnpreg.models.graph import Graph, made_by, parameters, source
 
@@ -44,6 +46,7 @@ def ceiling_of(graph: Graph, rv: Variable) -> Variable | None:
 
 def mean_of(graph: Graph, rv: Variable) -> Variable | None:
     """The sum of terms under an observed variable, on its link's scale, if it has one."""
+    rv = core_of(rv)
     if made_by(rv, ContinuousRV):
         return parameters(rv)[0]
     if rv.ndim != 1:
@@ -54,10 +57,23 @@ def mean_of(graph: Graph, rv: Variable) -> Variable | None:
         return parameters(rv)[1]
     if made_by(rv, pm.Bernoulli, pm.Binomial):
         return _inside(graph, parameters(rv)[-1], Sigmoid, rv)
+    if made_by(rv, pm.BetaBinomial):
+        _, alpha, beta = map(source, parameters(rv))
+        alone = graph.only(alpha, rv) and graph.only(beta, rv)
+        ours = made_by(alpha, BetaShapes) and alpha.owner.outputs == [alpha, beta]
+        return alpha.owner.inputs[0] if ours and alone else None
     log_rate = _log_rate(graph, rv)
     return (
         log_rate if log_rate is None or ceiling_of(graph, rv) is None else log_rate.owner.inputs[0]
     )
+
+
+def dispersion_of(rv: Variable) -> Variable | None:
+    """That of a negative binomial, or of our beta-binomial."""
+    if made_by(rv := core_of(rv), pm.NegativeBinomial):
+        return parameters(rv)[0]
+    ours = made_by(rv, pm.BetaBinomial) and made_by(alpha := source(parameters(rv)[1]), BetaShapes)
+    return alpha.owner.inputs[1] if ours else None
 
 
 def likelihoods(model: pm.Model) -> list[Variable]:
@@ -67,7 +83,9 @@ def likelihoods(model: pm.Model) -> list[Variable]:
 
 
 def only_in_variance(model: pm.Model) -> set[Variable]:
-    """What some log variance depends on, and no mean does."""
-    latents = [Latent(*parameters(rv)) for rv in model.observed_RVs if made_by(rv, ContinuousRV)]
-    above = set(ancestors([z.log_variance for z in latents]))
+    """What some log variance or chance of a zero depends on, and no mean does."""
+    layers = [layers_of(rv) for rv in model.observed_RVs]
+    latents = [Latent(*parameters(own.core)) for own in layers if made_by(own.core, ContinuousRV)]
+    zeros = [own.zeros for own in layers if own.zeros is not None]
+    above = set(ancestors([*zeros, *(z.log_variance for z in latents)]))
     return above.difference(ancestors([z.mean for z in latents]))

@@ -9,7 +9,8 @@ from scipy.special import gammaincinv
 
 from bnpreg.models.constants import evaluate, resolve, shared
 from bnpreg.models.families.outcome_type import OutcomeType, Recorded
-from bnpreg.models.parameters import Parameter, parameter
+from bnpreg.models.families.recording import register
+from bnpreg.models.parameters import parameter
 
 RATE_CEILING = 10.0  # times the largest rate among the training rows
 LARGEST_LOG_RATE = 30.0  # far past any count, yet within what a prior draw can generate
@@ -32,11 +33,12 @@ def _rate(record: Recorded, mean: Any, log_exposure: Any) -> Any:
 
 
 class PoissonOutcome(OutcomeType):
-    def rough(self, y: np.ndarray, cutpoints: str) -> np.ndarray:
+    def rough(self, y: np.ndarray, cutpoints: str, trials: Any = None) -> np.ndarray:
         return np.log(y + 0.5)
 
-    def observe(self, record: Recorded, mean: Any, log_exposure: Any, **priors: Parameter) -> None:
-        pm.Poisson(record.name, _rate(record, mean, log_exposure), observed=record.data, dims="row")
+    def observe(self, record: Recorded, mean: Any, size: Any, **keywords: Any) -> None:
+        core = pm.Poisson.dist(_rate(record, mean, size))
+        register(record.name, core, record.data, dims="row", **keywords)
 
 
 class NegativeBinomialOutcome(PoissonOutcome):
@@ -44,11 +46,11 @@ class NegativeBinomialOutcome(PoissonOutcome):
         """The pooled log rate, which a small dispersion puts far above the mean log."""
         return np.log((y.sum() + 0.5) / np.exp(log_exposure).sum())
 
-    def observe(self, record: Recorded, mean: Any, log_exposure: Any, **priors: Parameter) -> None:
-        name, rate = record.name, _rate(record, mean, log_exposure)
-        given = priors.get("dispersion")
+    def observe(self, record: Recorded, mean: Any, size: Any, **keywords: Any) -> None:
+        name, rate, given = record.name, _rate(record, mean, size), keywords.pop("dispersion", None)
         alpha = parameter(f"{name}_dispersion", given, lambda: pm.LogNormal.dist(np.log(3), 1.5))
-        pm.NegativeBinomial(name, mu=rate, alpha=alpha, observed=record.data, dims="row")
+        core = pm.NegativeBinomial.dist(mu=rate, alpha=alpha)
+        register(name, core, record.data, dims="row", **keywords)
 
 
 _LOG_LINK: dict[str, Any] = {"free_noise": False, "exponential": True, "takes_exposure": True}

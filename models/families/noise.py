@@ -27,6 +27,7 @@ from bnpreg.models.dirichlet import mixture_variance, stick_breaking
 from bnpreg.models.distributions import InverseWishart, WalledLogNormal
 from bnpreg.models.families.outcome_type import LatentOutcome, Recorded
 from bnpreg.models.families.outcomes import Latent
+from bnpreg.models.families.recording import is_by_row, record_of, register
 from bnpreg.models.families.registry import family_of
 from bnpreg.models.families.student import LEAST_DF, STICKS, StudentAtoms
 from bnpreg.models.families.transforms import exact_values, transform_of
@@ -89,8 +90,20 @@ class Observation:
         landmarks: Any = None,
         dims: Any = None,
         far_values: str = "error",
+        zeros: Any = None,
+        weights: Any = None,
+        **by_row: Any,
     ) -> None:
         family = family_of(outcome, LatentOutcome)
+        if absent := [role for role in family.needs if by_row.get(role) is None]:
+            raise ValueError(f"{name}: outcome={outcome!r} needs {absent[0]}=, with a value a row.")
+        if family.transform and transform not in (None, family.transform):
+            raise ValueError(f"outcome={outcome!r} has the transform {family.transform!r} alone.")
+        if zeros is not None and (censored or family.labelled):
+            raise ValueError(f"{name}: zeros takes a count, or an amount that is not censored.")
+        if is_by_row(censored):
+            by_row["censored"], censored = censored, None
+        transform = transform or family.transform
         if cutpoints not in ("learn", "fixed"):
             raise ValueError(f"cutpoints={cutpoints!r} is unknown; choose 'learn' or 'fixed'.")
         self.name, self.dims, self.discrete = name, dims, family.discrete
@@ -101,6 +114,13 @@ class Observation:
             y = at_limits(y, limits)
             observed = observed if isinstance(observed, Variable) else y
         self.data = as_data(f"{name}_observed", observed, (1, 2), int if self.discrete else float)
+        self._layers = record_of(name, self.data, **by_row), zeros, weights
+        if self._layers[0] and censored:
+            raise ValueError(f"{name}: censored, interval and event each censor it. Give one.")
+        if self._layers[0]:  # A heap at a row's limit is no spike of the outcome's own.
+            landmarks = [y.min(), y.max()]
+        if zeros is not None and not self.discrete and y.ndim == 1:
+            y = y[y != 0]
         refuse_far_values(name, y, far_values, outcome=True)
         if (censored or y.ndim == 2) and (self.discrete or (censored and y.ndim == 2)):
             raise ValueError(
@@ -126,7 +146,9 @@ class Observation:
             return response_covariance(self.name, given, self.scale, mixed=mixed)
         mode, key = shared(2 * np.log(self.scale / 2)), f"{self.name}_variance"
         name = f"{self.name}_scale" if mixed else key
-        wall = 2 * LEAST_VARIANCE * len(self.exact)  # at which an exact fit's variance comes to rest
+        wall = (
+            2 * LEAST_VARIANCE * len(self.exact)
+        )  # at which an exact fit's variance comes to rest
         return parameter(name, given, lambda: WalledLogNormal.dist(mode, 2.5, wall), key=key)
 
     def register(
@@ -150,9 +172,7 @@ class Observation:
         if not made_by(log_variance, Bounded):
             log_variance = unbounded(log_variance)
         latent = Latent._make([mean, log_variance, variance, *map(floats, mixture), self.limits])
-        return pm.modelcontext(None).register_rv(
-            self.kind.rv_op(*latent), self.name, observed=self.data, dims=self.dims
-        )
+        return register(self.name, self.kind.rv_op(*latent), self.data, *self._layers, self.dims)
 
 
 def response_covariance(
@@ -196,10 +216,14 @@ def normal(
 
     `observed` is a vector, or a matrix with a column for each response; `variance` is then a
     covariance. `log_variance` adds to each row's log variance. The other keywords are `outcome`
-    ("continuous", "binary", "ordinal" or "count"), `censored=(lower, upper)`, an ordinal
-    outcome's `classes`, `cutpoints` ("learn" or the slides' "fixed") and prior on their `gaps`,
-    `transform` ("log", "logit" or "learn") and a learned one's prior `warp`, `far_values` and
-    `dims`.
+    ("continuous", "binary", "ordinal", "count" or "survival"), `censored=(lower, upper)`, an
+    ordinal outcome's `classes`, `cutpoints` ("learn" or the slides' "fixed") and prior on their
+    `gaps`, `transform` ("log", "logit" or "learn") and a learned one's prior `warp`, `far_values`
+    and `dims`. A survival time has a `horizon`.
+
+    These take a value for each row: either limit in `censored`; `interval=(lower, upper)`, within
+    which `observed` is any point; `event` and `entry`; `zeros`, the log odds of an extra zero; and
+    `weights`, the powers of the rows' likelihoods.
     """
     y = Observation(name, observed, **observation)
     variance = floats(1.0) if y.binary and variance is None else y.covariance(variance)

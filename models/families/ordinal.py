@@ -51,7 +51,7 @@ class OrdinalOutcome(LatentOutcome):
             )
         return column
 
-    def rough(self, y: np.ndarray, cutpoints: str) -> np.ndarray:
+    def rough(self, y: np.ndarray, cutpoints: str, trials: Any = None) -> np.ndarray:
         return y - 0.5
 
     def narrowed(self, record: Recorded) -> LatentOutcome:

@@ -32,13 +32,15 @@ class OutcomeType:
     """How a response is read, checked and observed. By default it is a count."""
 
     name: str
-    scale: str = ""  # of the predictor, where that is not the outcome's: "latent" or "log"
+    scale: str = ""  # of the predictor, where that is not the outcome's: "latent", "log" or "logit"
     discrete: bool = True  # if not, it may be censored, or be one of several responses
     labelled: bool = False  # its values are classes
     graded: bool = False  # whose labels may be quantities, and which count even if no row has them
     free_noise: bool = True  # the mean does not fix the variance
     exponential: bool = False  # the outcome's mean grows as the exponential of the predictor
     takes_exposure: bool = False
+    needs: tuple[str, ...] = ()  # the roles of the columns that must come with it
+    transform: str | None = None  # the one that it always has
     contrast_sd: float = np.inf  # a limit for priors, where a few rows cannot rule out a huge mean
     priors: tuple[str, ...] = ()  # its own parameters
 
@@ -52,10 +54,10 @@ class OutcomeType:
         if self.discrete:
             mend = f'outcome="{self.name}" takes counts 0, 1, 2, ...; otherwise use "continuous".'
             refuse_values(column, y < 0, "negative", mend)
-            refuse_values(column, y != np.floor(y), "fractional", mend)
+            refuse_values(column, y % 1 > 0, "fractional", mend)
             refuse_values(column, y > 2**53, "too large to count exactly", mend)
 
-    def rough(self, y: np.ndarray, cutpoints: str) -> np.ndarray:
+    def rough(self, y: np.ndarray, cutpoints: str, trials: Any = None) -> np.ndarray:
         """The outcome on the predictor's scale, well enough to set prior scales and a pilot fit."""
         raise NotImplementedError
 
@@ -63,8 +65,13 @@ class OutcomeType:
         """Of the intercept's prior."""
         return rough.mean(0)
 
-    def observe(self, record: Recorded, mean: Any, log_exposure: Any, **priors: Parameter) -> None:
-        """Add the likelihood of the predictor `mean`. `log_exposure` is data, or None."""
+    def spread(self, rough: np.ndarray) -> Any:
+        """The unit of the terms' priors."""
+        return rough.std(0)
+
+    def observe(self, record: Recorded, mean: Any, size: Any, **keywords: Any) -> None:
+        """Add the likelihood of the predictor `mean`. `size` is any log exposure or trials, and the
+        keywords are its priors, and any `zeros` and `weights`."""
         raise NotImplementedError
 
 

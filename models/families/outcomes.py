@@ -76,6 +76,13 @@ def excess(mean: Any, sd: Any, limit: Any) -> TensorVariable:
     return sd * (t * cdf(t) + pt.exp(-(t**2) / 2 - HALF_LOG_2PI))
 
 
+def exponential_area(mean: Any, sd: Any, limit: Any) -> TensorVariable:
+    """E exp(min(z, limit)) for a normal z, which is the integral of exp(t) P(z > t) up to there."""
+    capped = pt.minimum(sd, 1e3)
+    below = mean + capped**2 / 2 + normal_lcdf(0, 1, (limit - mean) / capped - capped)
+    return pt.exp(limit) * cdf((mean - limit) / capped) + pt.exp(below)
+
+
 class ContinuousRV(BlockRV):
     """The latent response itself. Subclasses observe only an interval that holds it."""
 
@@ -101,6 +108,23 @@ class ContinuousRV(BlockRV):
     def bounds(y: Any, limits: Any, xp: Any = pt) -> tuple[Any, Any]:
         """The interval that holds the latent response; `xp` is pytensor or numpy."""
         return y, y
+
+    @classmethod
+    def threshold(cls, y: Any, limits: Any, xp: Any = pt) -> Any:
+        """The latent response above which the outcome exceeds y, for any y."""
+        return y
+
+    @classmethod
+    def above(cls, y: Any, z: Latent) -> TensorVariable:
+        """The probability that each row's outcome exceeds its y."""
+        weights, mean, sd = z.heavy()
+        return cdf((mean - cls.threshold(y, flat(z.limits))[..., None]) / sd) @ weights
+
+    @classmethod
+    def clipped_mean(cls, z: Latent, floor: Any, ceiling: Any) -> TensorVariable:
+        """Of a continuous outcome, held between limits that may differ by row."""
+        (weights, mean, sd), floor, ceiling = z.heavy(), floor[..., None], ceiling[..., None]
+        return (mean + excess(-mean, sd, -floor) - excess(mean, sd, ceiling)) @ weights
 
     @classmethod
     def logp(cls, value: Any, z: Latent) -> TensorVariable:
@@ -136,8 +160,11 @@ class CensoredRV(ContinuousRV):
 
     @classmethod
     def expected(cls, z: Latent) -> TensorVariable:
-        (weights, mean, sd), limits = z.heavy(), flat(z.limits)
-        return (mean + excess(-mean, sd, -limits[0]) - excess(mean, sd, limits[1])) @ weights
+        return cls.clipped_mean(z, flat(z.limits)[0], flat(z.limits)[1])
+
+    @classmethod
+    def threshold(cls, y: Any, limits: Any, xp: Any = pt) -> Any:
+        return xp.where(y < limits[0], -FAR, xp.where(y >= limits[1], FAR, y))
 
 
 class OrdinalRV(ContinuousRV):
@@ -153,6 +180,11 @@ class OrdinalRV(ContinuousRV):
     def bounds(y: Any, limits: Any, xp: Any = pt) -> tuple[Any, Any]:
         edges = xp.concatenate([np.array([-FAR]), limits, np.array([FAR])])
         return edges[y], edges[y + 1]
+
+    @classmethod
+    def threshold(cls, y: Any, limits: Any, xp: Any = pt) -> Any:
+        below = xp.clip(xp.floor(y), -1, limits.shape[0]).astype("int64")
+        return cls.bounds(below, limits, xp)[1]
 
     @classmethod
     def logp(cls, value: Any, z: Latent) -> TensorVariable:
@@ -195,6 +227,10 @@ class CountRV(ContinuousRV):
         return xp.where(y > 0, lower, -FAR), CountRV.edge(y, limits[0], xp)
 
     @classmethod
+    def threshold(cls, y: Any, limits: Any, xp: Any = pt) -> Any:
+        return xp.where(y < 0, -FAR, cls.edge(xp.maximum(xp.floor(y), 0), limits[0], xp))
+
+    @classmethod
     def logp(cls, value: Any, z: Latent) -> TensorVariable:
         mass = z.log_mass(*cls.bounds(pt.maximum(value, 0), flat(z.limits)))
         return pt.where(value >= 0, mass, -np.inf)
@@ -207,13 +243,8 @@ class CountRV(ContinuousRV):
         head = cdf((mean - edges[:, None, None]) / sd).sum(0)
         start = cls.edge(EXACT_COUNTS - 0.5, reach)
         bend = pt.maximum(pt.log1p(reach), start)
-
-        def curved(limit: Any) -> Any:  # an antiderivative of exp(t) P(z > t)
-            capped = pt.minimum(sd, 1e3)
-            below = mean + capped**2 / 2 + normal_lcdf(0, 1, (limit - mean) / capped - capped)
-            return pt.exp(limit) * cdf((mean - limit) / capped) + pt.exp(below)
-
-        tail = curved(bend) - curved(start) + (1 + reach) * excess(mean, sd, bend)
+        curved = exponential_area(mean, sd, bend) - exponential_area(mean, sd, start)
+        tail = curved + (1 + reach) * excess(mean, sd, bend)
         return (head + tail) @ weights
 
 
@@ -243,6 +274,13 @@ class VectorRV(ContinuousRV):
     @classmethod
     def expected(cls, z: Latent) -> TensorVariable:
         return z.mean
+
+    @classmethod
+    def above(cls, y: Any, z: Latent) -> TensorVariable:
+        """For each response alone."""
+        variance = pt.diag(z.variance)
+        margins = z._replace(variance=variance, log_variance=z.log_variance[..., None])
+        return ContinuousRV.above(y, margins)
 
 
 @_logprob.register(ContinuousRV)

@@ -1,7 +1,7 @@
 """The outcome types, by the names that `outcome=` takes."""
 
 from bnpreg.models.data.columns import listing
-from bnpreg.models.families import binary, continuous, count, log_link, ordinal
+from bnpreg.models.families import binary, binomial, continuous, count, log_link, ordinal, survival
 from bnpreg.models.families.outcome_type import OutcomeType
 
 FAMILIES: dict[str, OutcomeType] = {
@@ -13,6 +13,8 @@ FAMILIES: dict[str, OutcomeType] = {
         count.COUNT,
         log_link.POISSON,
         log_link.NEGATIVE_BINOMIAL,
+        binomial.BINOMIAL,
+        survival.SURVIVAL,
     )
 }
 

@@ -10,7 +10,15 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from bnpreg.models.dirichlet import flat
-from bnpreg.models.families.outcomes import FAR, HALF_LOG_2PI, ContinuousRV, Latent, cdf, excess
+from bnpreg.models.families.outcomes import (
+    FAR,
+    HALF_LOG_2PI,
+    ContinuousRV,
+    Latent,
+    cdf,
+    excess,
+    exponential_area,
+)
 
 POINTS, WEIGHTS = np.polynomial.legendre.leggauss(32)
 REACH = 7.0  # sds of an atom, over which a mean is integrated
@@ -44,15 +52,24 @@ class TransformedRV(ContinuousRV):
         return pt.where((value < limits[0]) | (value > limits[1]), -np.inf, density)
 
     @classmethod
+    def threshold(cls, y: Any, limits: Any, xp: Any = pt) -> Any:
+        h, jump, _ = cls.forward(y, limits, xp)
+        return xp.where(y < limits[0], -FAR, xp.where(y >= limits[1], FAR, h + jump))
+
+    @classmethod
     def expected(cls, z: Latent) -> TensorVariable:
+        return cls.clipped_mean(z, flat(z.limits)[0], flat(z.limits)[1])
+
+    @classmethod
+    def clipped_mean(cls, z: Latent, floor: Any, ceiling: Any) -> TensorVariable:
         """By Gauss-Legendre quadrature between the floor and the ceiling."""
         (weights, mean, sd), limits = z.heavy(), flat(z.limits)
-        ends = cls.forward(limits[:2], limits)[0]
-        low, high = (pt.clip((ends[j] - mean) / sd, -REACH, REACH) for j in range(2))
+        ends = floor[..., None], ceiling[..., None]
+        low, high = (pt.clip((cls.forward(e, limits)[0] - mean) / sd, -REACH, REACH) for e in ends)
         t = ((low + high) / 2)[..., None] + ((high - low) / 2)[..., None] * POINTS
         y = cls.backward(mean[..., None] + sd[..., None] * t, limits)
         inside = (y * pt.exp(-(t**2) / 2 - HALF_LOG_2PI) * WEIGHTS).sum(-1) * (high - low) / 2
-        below, above = (cls.observe(mean + sd * end, limits) for end in (low, high))
+        below, above = (pt.clip(cls.backward(mean + sd * t, limits), *ends) for t in (low, high))
         return (inside + below * cdf(low) + above * cdf(-high)) @ weights
 
 
@@ -70,6 +87,19 @@ class LogRV(TransformedRV):
     def backward(latent: Any, limits: Any) -> TensorVariable:
         bend = pt.log(limits[2])
         return pt.exp(pt.clip(latent, np.log(TINY), bend)) * (1 + pt.maximum(latent - bend, 0))
+
+    @classmethod
+    def clipped_mean(cls, z: Latent, floor: Any, ceiling: Any) -> TensorVariable:
+        """The floor, and the area under the survival curve from there to the ceiling."""
+        (weights, mean, sd), limits = z.heavy(), flat(z.limits)
+        bend, floor = pt.log(limits[2]), pt.maximum(floor, 0)
+
+        def area(end: Any) -> TensorVariable:
+            h = cls.forward(end[..., None], limits)[0]
+            beyond = limits[2] * excess(mean, sd, pt.maximum(h, bend))
+            return exponential_area(mean, sd, pt.minimum(h, bend)) - beyond
+
+        return floor + (area(ceiling) - area(floor)) @ weights
 
 
 class LogitRV(TransformedRV):

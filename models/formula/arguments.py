@@ -12,7 +12,7 @@ from bnpreg.models.formula.parts import group_name
 from bnpreg.models.formula.polynomials import Polynomials
 from bnpreg.models.formula.term import ModelTerm
 
-type Formula = dict[str, list[ModelTerm]]  # by predictor: "mean" and "log_variance"
+type Formula = dict[str, list[ModelTerm]]  # by predictor: "mean", "log_variance" and any "zeros"
 
 
 def _split(argument: Any, known: Collection[str]) -> tuple[tuple[str, ...], list[ModelTerm]]:
@@ -29,7 +29,9 @@ def _split(argument: Any, known: Collection[str]) -> tuple[tuple[str, ...], list
     return names_in(argument, known), terms
 
 
-def read_formula(frame: Frame, bare: type[ModelTerm], x: Any, group: Any, variance: Any) -> Formula:
+def read_formula(
+    frame: Frame, bare: type[ModelTerm], x: Any, group: Any, variance: Any, zeros: Any = False
+) -> Formula:
     """Bare names become a term of the type `bare`. Each column keeps its first spelling."""
     (names, terms), (groups, group_terms) = _split(x, frame.names), _split(group, frame.names)
     if wrong := [term for term in group_terms if not term.grouping]:
@@ -42,6 +44,14 @@ def read_formula(frame: Frame, bare: type[ModelTerm], x: Any, group: Any, varian
         raise ValueError("x names no column. Give at least one.")
     names, terms = _split(variance, frame.names)
     formula = {"mean": mean, "log_variance": [Polynomials(*names), *terms] if names else terms}
+    if zeros is True:  # with no prior that was meant for the mean's units
+        formula["zeros"] = [
+            t.changed(name=None, options={k: v for k, v in t.options.items() if k not in t.priors})
+            for t in mean
+        ]
+    elif zeros is not False and zeros is not None:
+        names, terms = _split(zeros, frame.names)
+        formula["zeros"] = [bare(*names), *terms] if names else terms
 
     asked = [name for term in every(formula) for name in (*term.covariates, *term.grouping)]
     positions, spellings = frame.locate(list(dict.fromkeys(asked))), dict[int, str]()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bnpreg.models.data.roles import OPEN_ENDS, WEIGHTS
 from bnpreg.models.data.schema import Schema
 from bnpreg.models.families.noise import LARGEST_TIE
 from bnpreg.models.families.transforms import exact_values, transform_of
@@ -111,6 +112,31 @@ def _choose(
     return transform, "normal" if transform == "log" else usual, ""
 
 
+def _for_records(
+    given: Noise, usual: str, formula: Formula, schema: Schema, table: pd.DataFrame
+) -> tuple[Noise, pd.DataFrame]:
+    """The choices that zeros, weights or limits by row settle, and the rows that show the rest."""
+    transform, noise, family = given.transform, given.noise, schema.family
+    y, by_row = schema.response(table), schema.columns_of(*OPEN_ENDS, "event")
+    weighted, zeros = schema.columns_of(*WEIGHTS), "zeros" in formula
+    if family.transform:
+        if transform not in (AUTO, family.transform):
+            raise ValueError(f"outcome={family.name!r} has transform={family.transform!r} alone.")
+        transform = family.transform
+    elif zeros and not family.discrete:
+        table = table[y != 0]
+        transform = "log" if transform == AUTO and y.min() >= 0 else transform
+    if transform == AUTO and (by_row or weighted):
+        transform = None
+    if by_row and not noise:  # A time's mean is restricted, so heavy tails cannot rule it.
+        exact = y[table[schema.roles["event"]] == 1] if "event" in schema.roles else y
+        robust = "event" in schema.roles or (usual != "normal" and not weighted)
+        noise = "student" if robust and not (is_coarse(exact) or is_heaped(exact)) else "normal"
+    if weighted or (zeros and family.discrete):  # A DP's atoms would be left to NUTS.
+        noise = noise or "normal"
+    return given._replace(transform=transform, noise=noise), table
+
+
 def _variance(schema: Schema, priors: Mapping) -> Polynomials:
     """Shrunk hard, since it lets the mean neglect noisy rows."""
     sd = None if "log_variance_sd" in priors else VARIANCE_SD / len(schema.features) ** 0.5
@@ -128,6 +154,7 @@ def with_defaults(
     usual = {"single_index": "dp", "regression": "student" if wide and not keep_units else "normal"}
     if builder == "single_index" and DP_PRIORS.intersection(priors):
         given = given._replace(noise=given.noise or "dp")
+    given, table = _for_records(given, usual.get(builder, "normal"), formula, schema, table)
     transform, noise, reason = _choose(
         given, usual.get(builder, "normal"), schema, table, keep_units
     )

@@ -23,13 +23,17 @@ def build_graph(parts: Parts, formula: Formula) -> list[BuiltTerm]:
     mean, family = sum(others, start=first), parts.schema.family
     observed = parts.data("y_observed", *["response"] * (parts.y.ndim - 1))
     priors = parts.priors("y", *family.priors)
+    priors["weights"] = parts.by_row("weights")
+    if "zeros" in formula:
+        (first, *others), own = build_predictor(parts, "zeros", formula["zeros"])
+        blocks, priors["zeros"] = blocks + own, sum(others, start=first)
     if not isinstance(family, LatentOutcome):
-        offset = None if parts.schema.exposure is None else parts.data("log_exposure")
-        family.observe(Recorded("y", parts.y, observed), mean, offset, **priors)
+        size = parts.data("log_exposure") if parts.schema.exposure else parts.by_row("trials")
+        family.observe(Recorded("y", parts.y, observed), mean, size, **priors)
         return blocks
     added, varying = build_predictor(parts, "log_variance", formula["log_variance"])
     if parts.options["heteroscedastic"]:
-        varying = _default_variance(parts, blocks)
+        varying = _default_variance(parts, [own for own in blocks if own.predictor == "mean"])
         added = [block.value for block in varying]
     log_variance = bounded("log_variance", *added) if added else None
     _add_noise(parts, mean, observed=observed, log_variance=log_variance, **priors)
@@ -56,13 +60,22 @@ def _default_variance(parts: Parts, mean: Sequence[BuiltTerm]) -> list[BuiltTerm
     ]
 
 
+def _censoring(parts: Parts) -> dict[str, Any]:
+    ends = tuple(map(parts.by_row, ("floor", "ceiling"), parts.schema.censored))
+    keywords = {role: parts.by_row(role) for role in ("event", "entry")}
+    if parts.schema.columns_of("floor", "ceiling") or np.isfinite(parts.schema.censored).any():
+        keywords["censored"] = ends
+    if "lower" in parts.schema.roles:
+        keywords["interval"] = parts.by_row("lower"), parts.by_row("upper")
+    return keywords | {"horizon": parts.options.get("horizon")}
+
+
 def _add_noise(parts: Parts, mean: TensorVariable, **keywords: Any) -> None:
     schema, options, y = parts.schema, parts.options, parts.y
     keywords |= {"outcome": schema.outcome, "cutpoints": options["cutpoints"]}
     keywords |= {"dims": ("row", "response")[: y.ndim], "far_values": "keep"}
     keywords["variance"] = parts.covariance() if y.ndim == 2 else parts.variance
-    if np.isfinite(schema.censored).any():
-        keywords["censored"] = schema.censored
+    keywords |= _censoring(parts)
     if parts.transform:
         keywords |= {"transform": parts.transform.name} | parts.priors("y", *parts.transform.priors)
         keywords["landmarks"] = options.get("landmarks")
@@ -79,7 +92,7 @@ def _add_noise(parts: Parts, mean: TensorVariable, **keywords: Any) -> None:
     skew = options["noise"] == "dp_skew"
     keywords |= parts.priors("y", "concentration", "shape", "rate", "floor", *["spread"] * skew)
     if not schema.family.discrete and y.ndim == 1 and "floor" not in keywords:
-        exact = exact_values(y, schema.censored, options.get("transform"))
+        exact = exact_values(y[parts.speaks], schema.censored, options.get("transform"))
         label, varying = f"column {schema.responses[0]!r}", keywords["log_variance"] is not None
         keywords["floor"] = resolve("y_floor", lambda: tie_floor(label, exact, varying))
     dp_normal("y", mean, skew=skew, atoms=options["noise_atoms"], **keywords)

@@ -11,9 +11,13 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from bnpreg.models.constants import resolve, shared
+from bnpreg.models.covariates import Equations, Filled, imputed
 from bnpreg.models.data.columns import Label
+from bnpreg.models.data.roles import WEIGHTS
 from bnpreg.models.data.schema import Schema
+from bnpreg.models.data.weights import powers
 from bnpreg.models.families.noise import response_covariance
+from bnpreg.models.families.outcomes import FAR
 from bnpreg.models.families.transforms import transform_of
 from bnpreg.models.parameters import Parameter, coordinate, decode_prior
 from bnpreg.models.scaling import levelled
@@ -33,6 +37,9 @@ def row_values(schema: Schema, table: pd.DataFrame) -> dict[str, np.ndarray]:
         values["log_exposure"] = schema.log_exposure(table)
     if schema.has_outcome(table):
         values["y_observed"] = schema.response(table)
+    for role, name in schema.roles.items():
+        if name in table and role not in WEIGHTS:
+            values[f"row_{role}"] = table[name].to_numpy(float).clip(-FAR, FAR)
     return values
 
 
@@ -43,28 +50,54 @@ class Parts:
     """
 
     def __init__(
-        self, schema: Schema, options: Mapping, priors: Mapping, table: pd.DataFrame
+        self,
+        schema: Schema,
+        options: Mapping,
+        priors: Mapping,
+        table: pd.DataFrame,
+        equations: Equations | None = None,
     ) -> None:
-        self.schema, self.options, self.values = schema, options, row_values(schema, table)
-        self.table = table
+        self.schema, self.options, self.table = schema, options, schema.filled(table)
+        self.values = row_values(schema, self.table)
         self._priors, self.offered = priors, dict[str, None]()
         self.y, self.variance = self.values["y_observed"], None
         coordinate("covariate", list(schema.features))
         coordinate("response", list(schema.responses))
         self.x = self.data("x", "covariate")
-        self.rough = schema.family.rough(self.y, options["cutpoints"])
+        if equations:
+            self.values["x_cell"] = equations.cells[: len(table), np.argsort(equations.order)]
+            self.x = Filled()(self.x, self.data("x_cell", "covariate"), imputed(equations))
+        if schema.columns_of(*WEIGHTS):
+            self.values["row_weights"] = powers(schema, table)
+        # Past a hurdle, only the rows that are not zero speak of the mean.
+        hurdle = "zeros" in options.get("terms", ()) and not schema.family.discrete
+        self.speaks = self.y != 0 if hurdle else slice(None)
         self.transform = None
         if (name := options.get("transform")) is not None:
-            label = f"Column {schema.responses[0]!r}"
-            self.transform = transform_of(
-                name, label, self.y, schema.family.discrete, schema.censored
-            )
-            self.rough = self.transform.rough(self.y)
-        if schema.exposure is not None:
-            self.rough = self.rough - self.values["log_exposure"]
-        centre = schema.family.centre(self.rough, self.y, schema.log_exposure(table))
-        units = resolve("units", lambda: (centre, self.rough.std(0)))
-        self.centre, self.scale = units[0], np.asarray(units[1])
+            label, y = f"Column {schema.responses[0]!r}", self.y[self.speaks]
+            self.transform = transform_of(name, label, y, schema.family.discrete, schema.censored)
+        self.rough = self._rough()
+        self.centre, scale = resolve("units", self._units)
+        self.scale = np.asarray(scale)
+
+    def _rough(self) -> np.ndarray:
+        y, family = self.y[self.speaks], self.schema.family
+        if self.transform:
+            own = self.transform.rough(y)
+        else:
+            own = family.rough(y, self.options["cutpoints"], self.values.get("row_trials"))
+        rough = np.full(self.y.shape, own.mean())
+        rough[self.speaks] = own
+        return rough - self.values.get("log_exposure", 0.0)
+
+    def _units(self) -> tuple[Any, Any]:
+        family, rough = self.schema.family, self.rough[self.speaks]
+        log_exposure = self.schema.log_exposure(self.table)
+        return family.centre(rough, self.y, log_exposure), family.spread(rough)
+
+    def by_row(self, role: str, default: Any = None) -> Any:
+        """The data of a column in `roles.py`, if the model has one."""
+        return self.data(f"row_{role}") if f"row_{role}" in self.values else default
 
     def data(self, name: str, *dims: str) -> TensorVariable:
         """One of `row_values`, which the model gains when it is first asked for."""

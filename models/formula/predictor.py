@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorVariable
+from scipy.special import logit
 
 from bnpreg.models.constants import from_rows, resolve, shared
 from bnpreg.models.data.columns import Label
@@ -16,6 +17,7 @@ from bnpreg.models.terms.effects import by_response
 
 INTERCEPT_SD = 5.0  # in the outcome's sds, as for a curve's constant
 LOG_VARIANCE_SCALE = 0.5
+ODDS_SCALE = 0.5  # of a zero's log odds, of which the data may say little
 
 
 class BuiltTerm(NamedTuple):
@@ -54,6 +56,12 @@ def _levels(parts: Parts, term: ModelTerm) -> Iterator[tuple[str, Any, Any, Any,
 def _targets(parts: Parts, predictor: str, joint: bool) -> list[tuple[Any, Any, Any, np.ndarray]]:
     """The response's number, centre, scale and rough values for each copy of a term."""
     centre, scale, rough = parts.centre, parts.scale, parts.rough
+    if predictor == "zeros":
+        zero = parts.y == 0
+        share = (zero.sum() + 0.5) / (len(zero) + 1)
+        # A count's zeros are not all extra.
+        centre = resolve("zeros_centre", lambda: logit(share / (1 + parts.schema.family.discrete)))
+        return [(None, float(centre), ODDS_SCALE, centre + (zero - share) / (share * (1 - share)))]
     if predictor != "mean":
         squares = (((rough - centre) / scale) ** 2).reshape(len(rough), -1).mean(1)
         return [(None, 0.0, LOG_VARIANCE_SCALE, np.log(squares + 0.01))]
@@ -64,13 +72,15 @@ def _targets(parts: Parts, predictor: str, joint: bool) -> list[tuple[Any, Any, 
     return [(j, float(centre[j]), float(scale[j]), rough[:, j]) for j in range(len(scale))]
 
 
-def _intercept(parts: Parts, response: int | None, centre: float, scale: float) -> BuiltTerm:
+def _intercept(
+    parts: Parts, predictor: str, response: int | None, centre: float, scale: float
+) -> BuiltTerm:
     def default() -> TensorVariable:
         return pm.Normal.dist(shared(centre), shared(INTERCEPT_SD * scale))
 
-    name = _of_response("intercept", response)
+    name = _of_response(f"{predictor}_intercept".removeprefix("mean_"), response)
     value = parameter(name, parts.priors("", name).get(name), default, positive=False)
-    return BuiltTerm(name, "mean", (), value, response=response)
+    return BuiltTerm(name, predictor, (), value, response=response)
 
 
 def _of_response(name: str, response: int | None) -> str:
@@ -80,14 +90,16 @@ def _of_response(name: str, response: int | None) -> str:
 def build_predictor(
     parts: Parts, predictor: str, terms: Sequence[ModelTerm]
 ) -> tuple[list[TensorVariable], list[BuiltTerm]]:
-    """What to add up, and the blocks in it. The mean's first plain curve carries its centre."""
+    """What to add up, and the blocks in it. The first plain curve carries any centre."""
     pools: dict[str, list[ModelTerm]] = {}
     for term in terms:
         pools.setdefault(str(term.name), []).append(term)
-    carrier = next((t for t in terms if t.curve and t.by is None and predictor == "mean"), None)
+    centred = predictor != "log_variance"  # whose constant is the noise's own variance
+    carrier = next((t for t in terms if t.curve and t.by is None and centred), None)
     blocks, added = list[BuiltTerm](), list[TensorVariable]()
-    if carrier is None and predictor == "mean":
-        blocks = [_intercept(parts, *own[:3]) for own in _targets(parts, predictor, joint=False)]
+    if carrier is None and centred:
+        targets = _targets(parts, predictor, joint=False)
+        blocks = [_intercept(parts, predictor, *own[:3]) for own in targets]
     intercepts = [block.value for block in blocks]
     for name, pool in pools.items():
         term, first = pool[0], pool[0] is carrier
@@ -96,7 +108,10 @@ def build_predictor(
             for j, centre, scale, rough in targets:
                 key = _of_response(name, j)
                 rough = rough[rows] if numbers is None else (rough - rough.mean()) * numbers
-                centre, leads = centre if first else 0.0, first and j is None
+                centre, leads = (
+                    centre if first else 0.0,
+                    first and j is None and predictor == "mean",
+                )
                 site = Site(parts, pool, key + suffix, key, centre, scale, rough, rows, leads)
                 with from_rows(rows):
                     value = term.block(site)
@@ -106,4 +121,4 @@ def build_predictor(
             if intercepts and not added:  # A scalar could not stand in `by_response` alone.
                 products = [a + b for a, b in zip(intercepts, products, strict=True)]
             added.append(by_response(products) if len(products) > 1 else products[0])
-    return added, blocks
+    return added or intercepts, blocks
