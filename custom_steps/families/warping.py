@@ -23,6 +23,7 @@ from bnpreg.custom_steps.kernels.slice import VALUE, prior_curvatures, prior_slo
 from bnpreg.models.families.warps import Warp
 
 LENGTH = 2.0  # of a trajectory, in posterior sds
+RIDGE = 1e-12
 PERIODS = 2, 8  # the fewest and the most sweeps to one move
 
 
@@ -80,7 +81,10 @@ class Warping:
             self._columns = np.array(X, order="C")
             self._gram = cross(self._columns, self._columns, weight, 0)[:, :-1]
         if len(X := self._columns):
-            factor = cho_factor(self._gram + curvature, check_finite=False)
+            # Any regression gives a valid move, and a nearly exact fit leaves this one singular.
+            precision = self._gram + curvature
+            precision.flat[:: len(X) + 1] *= 1 + RIDGE
+            factor = cho_factor(precision, check_finite=False)
             products = cross(hats, X, weight, APART)[:, :-1].T
             self._follow = cho_solve(factor, products, check_finite=False)
         self._left = hats - self._follow.T @ X
