@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from peers.records_likelihood import fit
 from scipy.special import expit
 
 import bnpreg as bnp
 from datasets import DATA
 from measure import diagnosis, mixing, peer, sample
+from peers.records_likelihood import fit
 from record_problems import problem
 
 TIMES = ["log-normal", "Weibull", "log-logistic"]
@@ -116,7 +116,7 @@ def speed(names: list[str]) -> Rows:
 
 
 def _simulated(kind: str, rng: np.random.Generator) -> pd.DataFrame:
-    """About 400 rows, with a skewed covariate. High outcomes are oversampled, or lose covariates."""
+    """About 400 rows, with a skewed covariate. High outcomes are oversampled, or lose cells."""
     rows = 4_000 if kind == "weights" else 400
     a, other, noise = rng.standard_normal((3, rows))
     b, yes = np.exp(0.25 * a + 0.45 * other), rng.random(rows) < expit(a)

@@ -2,7 +2,8 @@
 
 A unit's influence on a posterior mean is the covariance, over the draws, of the quantity with the
 unit's weighted log likelihood. The sum of the squared influences is the sandwich variance
-(Giordano and Broderick 2023). A unit is one of the coarsest groups, or else a row.
+(Giordano and Broderick 2023). A unit is one of the coarsest groups, or else a row. A row's
+influence is divided by one less its leverage, as in the jackknife.
 """
 
 from functools import cached_property
@@ -16,6 +17,13 @@ from bnpreg.views import View
 from bnpreg.views.builder import BuilderView
 
 MOST_DRAWS = 2_000  # that measure the influences
+MOST_LEVERAGE = 0.5
+
+
+def _leverages(logs: np.ndarray) -> np.ndarray:
+    """A quadratic in a normal has the third cumulant -3 h var, to first order in its leverage h."""
+    squares = logs**2
+    return np.clip(-(squares * logs).sum(0) / (3 * squares.sum(0) + 1e-300), 0, MOST_LEVERAGE)
 
 
 class Sandwich:
@@ -39,8 +47,11 @@ class Sandwich:
         products, total, last = np.zeros((size, size)), np.zeros(size), np.zeros(size)
         for at, [values] in chunks(view, posterior, view.table.iloc[order], ["log_density"]):
             own, values = units[order[at]], values.reshape(size, -1) * power[order[at]]
+            values -= values.mean(0)
+            if not view.schema.groups:
+                values /= 1 - _leverages(values)
             starts = np.flatnonzero(np.diff(own, prepend=-1))
-            sums = np.add.reduceat(values - values.mean(0), starts, axis=1)
+            sums = np.add.reduceat(values, starts, axis=1)
             total += sums.sum(1)
             sums[:, 0] += last  # of a unit that the chunk before left unfinished
             unfinished = at.stop < len(order) and units[order[at.stop]] == own[-1]

@@ -33,6 +33,7 @@ from scipy import stats
 
 from bnpreg import VonMisesFisher
 from bnpreg.models.constants import is_random
+from bnpreg.models.families.layers import core_of
 
 # GEWEKE_EFFORT=10 runs ten times the chains, to look for a smaller error.
 EFFORT = float(os.environ.get("GEWEKE_EFFORT", 1))
@@ -110,9 +111,8 @@ class Joint:
             seen.append(
                 pt.tensor(dtype=y.dtype, shape=model[f"{rv.name}_observed"].get_value().shape)
             )
-            mean = next(
-                new for old, new in zip(rv.owner.inputs, parents, strict=True) if _per_row(old)
-            )
+            pairs = zip(core_of(rv).owner.inputs, core_of(y).owner.inputs, strict=True)
+            mean = next(new for old, new in pairs if _per_row(old))
             fits += [mean, pm.logp(y, seen[-1])]
         self._fits = [f"{rv.name} {what}" for rv in model.observed_RVs for what in ("mean", "logp")]
         self._likelihood = batched(inputs, draws, seed + 1)

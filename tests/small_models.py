@@ -57,7 +57,7 @@ def _shared(options):
         priors |= {"y_spread": around(0.8)} if noise == "dp_skew" else {}
     if y == TWO:
         priors["y_variance"] = bnp.InverseWishart.dist(7, [[4.0, 2.0], [2.0, 3.0]])
-    elif outcome == "negative_binomial":
+    elif outcome in ("negative_binomial", "binomial"):
         priors["y_dispersion"] = around(3)
     elif noise == "normal" and outcome not in ("binary", "poisson"):
         priors["y_variance"] = pm.InverseGamma.dist(4, 3)

@@ -55,6 +55,16 @@ def fit(model, draws=100):
     return pm.sample(draws, tune=80, model=model, chains=1, random_seed=0, **quiet)
 
 
+def test_an_outcome_that_the_covariates_fix_keeps_its_means():
+    exact = DATA[:60].assign(y=lambda rows: 70 + 4 * rows["a"] - 9 * rows["b"])
+    model = bnp.regression(exact, "y", X)
+    idata = fit(model, 150)
+    assert not idata.sample_stats["breakdown"].any()
+    assert idata.posterior["y_scale"].min() > 1e-11 * exact["y"].var()
+    means = bnp.predict_summary(model, idata, exact, draws=20)["expected_mean"]
+    np.testing.assert_allclose(means, exact["y"], atol=0.01 * exact["y"].std())
+
+
 @pytest.mark.parametrize(
     ("builder", "outcome", "options", "taken"),
     [

@@ -11,9 +11,6 @@ from bnpreg.custom_steps.engine.term import TermUpdater
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.engine.working import FAINT, Working
 from bnpreg.custom_steps.engine.zeros import Zeros
-from bnpreg.custom_steps.kernels.families import measure
-from bnpreg.custom_steps.kernels.layers import NEVER, Adjusted
-from bnpreg.custom_steps.kernels.surrogate import Fit
 from bnpreg.models.families.layers import Layers, layers_of
 from bnpreg.models.families.links import mean_of
 from bnpreg.models.graph import made_by
@@ -24,6 +21,7 @@ class FamilyUpdater:
 
     distributions: Any  # of the observed variables that it takes
     uses_blas = False
+    one_move = False  # whether a sweep is one move of everything, which may be enough for a draw
     summed = False  # whether the terms may move with any latent responses summed out
 
     @classmethod
@@ -59,19 +57,6 @@ class FamilyUpdater:
     def own_power(self) -> np.ndarray:
         """Of each row in the likelihood of the mean, which a zero under a hurdle does not enter."""
         return self.power * np.where(self.y, 1, FAINT) if self.hurdle else self.power
-
-    def adjusted(self, rows: Any) -> Any:
-        """A likelihood of `kernels.families`, under any weights and inflation."""
-        if self.zeros and not self.hurdle:
-            return Adjusted(rows, self.zeros.odds, self.power)
-        weighted = self.layers.weights is not None
-        return Adjusted(rows, np.full(len(self.y), NEVER), self.power) if weighted else rows
-
-    def inflate(self, rows: Any, fit: Fit) -> None:
-        """Move any inflation's terms, given the counts' own likelihood at `fit.mean`."""
-        if self.zeros and not self.hurdle:
-            measure(rows, fit.mean, fit.trial_error, fit.slopes)
-            self.zeros.update(True, fit.trial_error)
 
     def predictor(self, name: str, variable: Variable, work: Working) -> Predictor:
         self.predictors[name] = Predictor(self.values, variable, work, self._kinds)

@@ -28,7 +28,7 @@ class Predictor:
         ]
         terms = self._terms(variable, work, 1.0)
         self.terms = sorted(terms, key=lambda term: kinds.index(type(term)))
-        self._summands, self._total = list(self.terms), np.zeros(work.residual.shape)
+        self.summands, self._total = list(self.terms), np.zeros(work.residual.shape)
 
     def _terms(self, total: Variable, base: Working, multiplier: Any) -> Iterator[TermUpdater]:
         values = self._values
@@ -70,10 +70,10 @@ class Predictor:
 
     def connect(self, everyone: Sequence[TermUpdater]) -> None:
         """Once all the family's predictors have their terms."""
-        for term in self._summands:
+        for term in self.summands:
             term.connect(everyone)
         for kind in self._kinds:
-            self.terms += kind.combine(self._summands)
+            self.terms += kind.combine(self.summands)
         self._moves = [move for term in self.terms for move in term.moves]
         self._prior_moves = [move for term in self.terms for move in term.prior_moves]
         self.moving = bool(self._moves)
@@ -82,7 +82,7 @@ class Predictor:
         self._levels = [
             [
                 t
-                for t in self._summands
+                for t in self.summands
                 if t.has_level and t.work in (self.work, *self._responses[j : j + 1])
             ]
             for j in range(len(self.work.noise))
@@ -99,7 +99,7 @@ class Predictor:
         for term in self.terms if entering else ():
             if term.imputed:
                 term.reread()
-        for term in self._summands:
+        for term in self.summands:
             term.enter() if entering else term.evaluate()
             total = np.atleast_2d(self._total[term.work.response])  # as a surface's value is
             total += term.work.spread(term.value)

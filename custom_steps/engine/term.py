@@ -26,6 +26,7 @@ class TermUpdater:
     has_level = False  # whether the first is a constant that is added to every row of `work`
     moving_columns = False
     only_linear = False  # whether they are all it has, so that it waits for such a joint draw
+    fixed_linear = False  # whether no move but a draw of those coefficients changes it
     scaled_by: Variable | None = None  # a variance that scales the prior of its variable `scaled`
     scaled: Variable
 

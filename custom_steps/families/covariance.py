@@ -63,6 +63,8 @@ class Covariance:
 
     def multiply(self, log_factor: float) -> float:
         """Scale it, and return the change in all but the likelihood, with the Jacobian."""
+        if self.hyper is not None and not self.terms:
+            return multiply(self.hyper, log_factor)
         rows, scatter = self._with_terms(0, 0 * self.matrix)
         misfit = np.trace(np.linalg.solve(self.matrix, scatter)) * np.expm1(-log_factor)
         ratio = -(rows * len(self.matrix) * log_factor + misfit) / 2

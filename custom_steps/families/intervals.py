@@ -7,33 +7,55 @@ from functools import partial
 from itertools import product
 
 import numpy as np
+import pymc as pm
+from pytensor.graph.traversal import ancestors
 
 from bnpreg.custom_steps.engine.separation import STRIDES
 from bnpreg.custom_steps.engine.surrogate import BURN_IN, Surrogate
 from bnpreg.custom_steps.engine.values import Values, multiply, snapshot
 from bnpreg.custom_steps.families.bounds import latent_bounds, read_gaps, read_record
-from bnpreg.custom_steps.families.latent_normal import LatentNormal, is_normal
+from bnpreg.custom_steps.families.latent_normal import LatentNormal, has_latents, is_powered
 from bnpreg.custom_steps.kernels import latent
 from bnpreg.custom_steps.kernels.families import HALF_LOG_2PI, NARROW, Intervals, measure
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE
+from bnpreg.models.constants import is_random
 from bnpreg.models.families.layers import Layers
 from bnpreg.models.families.ordinal import cutpoints_from
-from bnpreg.models.families.outcomes import FAR, CensoredRV, CountRV, OrdinalRV
+from bnpreg.models.families.outcomes import (
+    FAR,
+    CensoredRV,
+    ContinuousRV,
+    CountRV,
+    Latent,
+    OrdinalRV,
+)
 from bnpreg.models.families.transformed import TransformedRV
-from bnpreg.models.graph import made_by
+from bnpreg.models.graph import made_by, parameters
 
 MOST_ROUNDS = 3
 
 
+def _is_linear(values: Values, layers: Layers) -> bool:
+    """Whether the noise is normal with one variance, and the rest is normal coefficients alone."""
+    z = Latent(*parameters(layers.core))
+    fixed = not any(map(is_random, (z.log_variance, z.variances, z.limits)))
+    behind = values.graph.free.intersection(ancestors([z.mean]))
+    return fixed and all(rv.ndim < 2 and made_by(rv, pm.Normal, pm.MvNormal) for rv in behind)
+
+
 class LatentIntervals(LatentNormal):
+    distributions: tuple = (ContinuousRV,)
+
     @classmethod
     def match(cls, values: Values, layers: Layers) -> bool:
+        if not (made_by(layers.core, *cls.distributions) and has_latents(values, layers)):
+            return False
         coarse = (
             made_by(layers.core, CensoredRV, OrdinalRV, CountRV, TransformedRV) or layers.record
         )
-        return super().match(values, layers) and bool(
-            coarse or (layers.zeros is not None and not is_normal(values, layers))
-        )
+        if (layers.record or made_by(layers.core, CountRV)) and _is_linear(values, layers):
+            return False  # A joint move of the summed likelihood is faster.
+        return bool(coarse or (layers.zeros is not None and not is_powered(values, layers)))
 
     def build(self) -> None:
         super().build()

@@ -37,9 +37,15 @@ def read_log_variance(values: Values, total: Variable, rv: Variable) -> tuple[fl
     return np.inf, total
 
 
-def is_normal(values: Values, layers: Layers) -> bool:
-    """Whether every row's latent response is known and normal, so that a power is a precision."""
+def is_powered(values: Values, layers: Layers) -> bool:
+    """Whether rows have powers, and known normal responses, so that each power is a precision.
+
+    A zero under a hurdle has the power 0. Beside a log variance it is better left unobserved,
+    since an index can move with its variance function only where every power is 1.
+    """
     z, kind = Latent(*parameters(layers.core)), type(layers.core.owner.op)
+    if layers.weights is None and (layers.zeros is None or is_random(z.log_variance)):
+        return False
     if layers.record or is_random(z.sticks) or values.constant(source(z.sticks)).size:
         return False
     if kind in (LogRV, LogitRV):
@@ -51,15 +57,14 @@ def has_latents(values: Values, layers: Layers) -> bool:
     """Whether labels and latent responses make the likelihood normal."""
     entered = layers.record and layers.record.entry.ndim
     inflated = layers.zeros is not None and not layers.core.dtype.startswith("float")
-    return not (entered or inflated) and (layers.weights is None or is_normal(values, layers))
+    return not (entered or inflated) and (layers.weights is None or is_powered(values, layers))
 
 
 class LatentNormal(FamilyUpdater):
-    distributions: tuple = (ContinuousRV,)
-
     @classmethod
     def match(cls, values: Values, layers: Layers) -> bool:
-        return super().match(values, layers) and has_latents(values, layers)
+        exact = type(layers.core.owner.op) in (ContinuousRV, VectorRV) and not layers.record
+        return exact and has_latents(values, layers)
 
     def build(self) -> None:
         values, work, (d, n) = self.values, self.work, self.work.residual.shape
@@ -72,8 +77,7 @@ class LatentNormal(FamilyUpdater):
         self.dp = (
             kind(values, self.rv, self.rows, items, d) if values.array(z.sticks).size else None
         )
-        layered = self.hurdle or self.layers.weights is not None
-        self.powered = layered and is_normal(values, self.layers)
+        self.powered = is_powered(values, self.layers)
         self._add_log_variance(z.log_variance)
         skew = bool(self.dp and self.dp.skew)
         free = not self.dp or self.dp.follows_scale

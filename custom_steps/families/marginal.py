@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 
-from bnpreg.custom_steps.engine.family import FamilyUpdater
 from bnpreg.custom_steps.engine.surrogate import BURN_IN, Surrogate
 from bnpreg.custom_steps.engine.values import Values, multiply
 from bnpreg.custom_steps.engine.walks import Walks
@@ -19,6 +18,7 @@ from bnpreg.custom_steps.families.bounds import latent_bounds, read_gaps, read_r
 from bnpreg.custom_steps.families.covariance import Covariance
 from bnpreg.custom_steps.families.latent_normal import read_log_variance
 from bnpreg.custom_steps.families.student_shape import StudentParameters
+from bnpreg.custom_steps.families.summed import Summed
 from bnpreg.custom_steps.kernels.families import measure
 from bnpreg.custom_steps.kernels.jit import bind
 from bnpreg.custom_steps.kernels.layers import Mixed
@@ -32,7 +32,7 @@ from bnpreg.models.families.student import StudentAtoms
 from bnpreg.models.graph import made_by, parameters, source
 
 
-class Marginal(FamilyUpdater):
+class Marginal(Summed):
     distributions: tuple = (ContinuousRV,)
 
     @classmethod
@@ -76,14 +76,22 @@ class Marginal(FamilyUpdater):
         self._measure = bind(measure, self.surrogate.rows, fit.mean, fit.trial_error, fit.slopes)
         self._walks = Walks(values, proposals, self._log_likelihood)
         self._cut, self._placed = np.empty(0), False
+        if len(proposals) <= 1:  # Each one's slope takes an evaluation of its own.
+            self.join(proposals)
 
     def _surrogate(self, work: Working, rows: Mixed, sd: float, burn_in: int) -> Surrogate:
         return Surrogate(self.values, work, self.adjusted(rows), 0.0, sd, burn_in)
 
+    def kernel_cost(self) -> float:
+        return 20 * self.rows.atoms.shape[1] * (1 + bool(len(self.rows.entry)))
+
     def own_cost(self) -> float:
-        calls = 4 + len(self._walks.moves) + 4 * bool(self._varying)
-        each = 15 * self.rows.atoms.shape[1] * (1 + bool(len(self.rows.entry)))
-        return self.surrogate.cost() + calls * (each + 20_000 / len(self.y))
+        calls = 0 if self.one_move else 4 + len(self._walks.moves) + 4 * bool(self._varying)
+        return super().own_cost() + calls * (self.kernel_cost() + 20_000 / len(self.y))
+
+    def prepare(self) -> float:
+        self._set()
+        return 0.0
 
     def _set(self, new_data: bool = False) -> None:
         """Bring the rows' likelihood up to date with the noise's variables."""
@@ -121,6 +129,8 @@ class Marginal(FamilyUpdater):
             self.covariance.matrix[:] = self.surrogate.scale**2
 
     def update(self, first: bool) -> None:
+        if self.joined():
+            return
         if not self.surrogate.burning_in():
             self._walks()
             self._set()
@@ -128,7 +138,7 @@ class Marginal(FamilyUpdater):
                 self._varying.open(True)
                 self.log_variance.sweep()
                 self.rows.log_variance[:] = self._varying.fit.mean
-        self.inflate(self.rows, self.surrogate.fit)
+        self.inflate()
         self.surrogate.open(True)
 
     def watch(self) -> list[np.ndarray]:

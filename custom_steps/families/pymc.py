@@ -1,5 +1,6 @@
 """Working likelihoods for PyMC's own distributions, where the mean enters them plainly."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ from scipy.special import gammaln
 
 from bnpreg.custom_steps.engine.family import FamilyUpdater
 from bnpreg.custom_steps.engine.surrogate import BURN_IN, Surrogate
+from bnpreg.custom_steps.engine.values import multiply
+from bnpreg.custom_steps.engine.walks import Proposal
 from bnpreg.custom_steps.engine.working import FAINT
+from bnpreg.custom_steps.families.summed import Summed
 from bnpreg.custom_steps.kernels.families import Logits, Rates, measure
 from bnpreg.custom_steps.kernels.layers import BetaLogits, set_total
 from bnpreg.custom_steps.kernels.slice import FREE, VALUE, log_prior, slice_sample
@@ -45,9 +49,7 @@ class StudentTUpdater(NormalUpdater):
         self.work.weight[:] = np.maximum(self.values.rng.standard_gamma(shape), FAINT) / rate
 
 
-class LogisticUpdater(FamilyUpdater):
-    """It and its subclasses move against a surrogate."""
-
+class LogisticUpdater(Summed):
     distributions: tuple = (pm.Bernoulli, pm.Binomial)
 
     def build(self) -> None:
@@ -57,6 +59,10 @@ class LogisticUpdater(FamilyUpdater):
         self.cap = self.ceiling.copy()  # as the kernels see it
         self.rows, *guess = self.likelihood()
         self.surrogate = Surrogate(values, self.work, self.adjusted(self.rows), *guess, BURN_IN)
+        self.join(self.scalars())
+
+    def scalars(self) -> dict[str, Proposal]:
+        return {}
 
     def likelihood(self) -> tuple[Any, np.ndarray, np.ndarray]:
         """The rows' likelihood, and a first guess at each one's mean with its sd."""
@@ -65,9 +71,6 @@ class LogisticUpdater(FamilyUpdater):
             trials = self.values.array(parameters(self.rv)[0], y.shape)
         centre = np.log((y + 0.5) / (trials - y + 0.5))
         return Logits(y, trials, np.zeros(len(y)), self.cap), centre, (1 + trials) ** -0.5
-
-    def own_cost(self) -> float:
-        return self.surrogate.cost()
 
     def refresh(self, mean: np.ndarray) -> None:
         self.surrogate.fit.mean[:] = mean[0]
@@ -78,8 +81,10 @@ class LogisticUpdater(FamilyUpdater):
             self.counts[:] = self.y
 
     def update(self, first: bool) -> None:
+        if self.joined():
+            return
         if not self.surrogate.burning_in():
-            self.inflate(self.rows, self.surrogate.fit)
+            self.inflate()
         if first or self.values.tuning or self.zeros:
             self.surrogate.open(self.new_data or bool(self.zeros))
 
@@ -106,6 +111,14 @@ class DispersedUpdater(LogisticUpdater):
         """What the rows' kernel leaves out."""
         return 0.0
 
+    def scalars(self) -> dict[str, Proposal]:
+        free = self._dispersion.ndim == 1 and self._dispersion[FREE]
+        return {"dispersion": partial(multiply, self._dispersion)} if free else {}
+
+    def prepare(self) -> float:
+        self.set_dispersion(value := self._dispersion[..., VALUE])
+        return 0.0 if value.ndim else self.log_constant(float(value))
+
     def _log_density(self, t: float) -> float:
         fit, value = self.surrogate.fit, np.exp(t)
         self.set_dispersion(value)
@@ -120,11 +133,10 @@ class DispersedUpdater(LogisticUpdater):
 
     def refresh(self, mean: np.ndarray) -> None:
         super().refresh(mean)
-        own = self._dispersion
         # Around an untested mean the dispersion can fall so far that nothing pulls the mean back.
-        if own.ndim == 1 and own[FREE] and not self.surrogate.burning_in():
+        if self.scalars() and not (self.surrogate.burning_in() or self.joined()):
             self._move()
-        self.set_dispersion(own[..., VALUE])
+        self.set_dispersion(self._dispersion[..., VALUE])
 
 
 class NegativeBinomialUpdater(DispersedUpdater):

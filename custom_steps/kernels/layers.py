@@ -145,3 +145,19 @@ def set_total(rows: BetaLogits, total: float) -> None:
     rows.total[0] = total
     for i in range(len(trials)):
         offset[i] = log_rising(total, trials[i])[0]
+
+
+@leaf
+def with_zeros(
+    zero: Array, power: Array, hurdle: bool, odds: Array, logs: Array, slopes: Array
+) -> float:
+    """The log likelihood, from the other part's `logs`. `slopes` has that part's by its mean, and
+    gains those by the log odds below them."""
+    total, by_mean, by_odds = 0.0, slopes[0], slopes[1]
+    for i in range(len(odds)):
+        own = NEVER if hurdle and zero[i] else logs[i]
+        either, share = _either(own, odds[i] if zero[i] else NEVER)
+        both, chance = _either(odds[i], 0.0)
+        total += power[i] * (either - both)
+        by_mean[i], by_odds[i] = power[i] * share * by_mean[i], power[i] * (1 - share - chance)
+    return total

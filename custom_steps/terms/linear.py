@@ -21,6 +21,8 @@ MOST_SLOPES = 30  # of a user's own expression, whose columns are found one eval
 
 
 class Offset(TermUpdater):
+    fixed_linear = True
+
     def __init__(self, values: Values, work: Working, variable: Variable, alone: bool) -> None:
         super().__init__(values, work.base, variable, alone)
         shape = work.base.residual.shape[::-1][: variable.ndim or 1]
@@ -48,7 +50,7 @@ def _coefficients(values: Values, term: Variable) -> Variable | None:
 class LinearUpdater(TermUpdater):
     """A `linear` block, an intercept, or a user's own slopes, which also keep their own step."""
 
-    only_linear = True
+    only_linear = fixed_linear = True
 
     @classmethod
     def match(cls, values: Values, work: Working, variable: Variable, alone: bool) -> bool:
