@@ -177,7 +177,7 @@ def test_fractional_weights_agree_with_nuts(build, names):
 
 def test_a_survey_has_weighted_averages_and_the_jackknife_s_errors():
     data = patients().assign(
-        w=lambda own: np.exp(own["a"] / 2), y=lambda own: own["y"] * (1 + abs(own["b"]))
+        w=lambda own: np.exp(own["a"] / 2), y=lambda own: own["y"] * (1 + (own["b"] > 0))
     )
     model = bnp.regression(data, "y", AB, sampling_weights="w")
     idata = fit(model, 2_000)
