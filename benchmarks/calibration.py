@@ -19,8 +19,8 @@ from bnpreg.custom_steps.assignment import DefaultSteps
 from bnpreg.custom_steps.terms import surface_moves as surface
 
 sys.path.append(str(measure.HERE.parent / "tests"))
+import record_models
 import small_models
-from geweke import Joint
 
 REPLICATES, TUNE, DRAWS = 200, 10, 39
 COVERED = slice(2, DRAWS - 1)  # ranks inside the central 90% interval
@@ -51,6 +51,8 @@ def _quantities(state: dict[str, np.ndarray]) -> pd.DataFrame:
 def _small(builder: str, outcome: str) -> tuple[pm.Model, int]:
     """A model, and the sweeps in its draws. `regression` keeps its defaults and their priors."""
     data = small_models.table(30)
+    if builder == "records":
+        return record_models.CASES[outcome](count=30), 10
     if builder == "regression":
         kind = "binary" if outcome == "binary" else "continuous"
         limits = {"censored": (-0.3, 1.0)} if outcome == "censored" else {}
@@ -68,7 +70,7 @@ def calibrate(builder: str, outcome: str) -> dict:
     rng = np.random.default_rng(1)
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
         model, sweeps = _small(builder, outcome)
-        start, joint = model.initial_point(), Joint(model, 1)
+        start, joint = model.initial_point(), record_models.joint_of(model, 1)
         truth, ranks = joint.draw(REPLICATES), []
         step = DefaultSteps(model.value_vars, model, sweeps=sweeps)
         for replicate, true in _quantities(joint.with_fit(truth)).iterrows():

@@ -16,6 +16,7 @@ from varied import DESIGNS
 
 EFFECTS = ("normal", "dp_mixture")
 OUTCOMES = ("binary", "ordinal", "count", "censored", "poisson", "negative_binomial")
+RECORDS = ("limits-linear", "hurdle", "inflated-count", "inflated-linear", "binomial", "entry")
 GLMMS = (
     "contraception",
     "soup",
@@ -79,6 +80,7 @@ BENCHMARKS = [
         for kind in ("continuous", *OUTCOMES)
     ),
     *(f"calibration.calibrate:regression:{kind}" for kind in ("continuous", "censored", "binary")),
+    *(f"calibration.calibrate:records:{kind}" for kind in RECORDS),
 ]
 
 

@@ -13,13 +13,11 @@ from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.fast import CollapsedGibbs
 from bnpreg.custom_steps.general import LabelMetropolis, MirrorMetropolis
-from bnpreg.custom_steps.imputation import Imputation
 from bnpreg.custom_steps.paper.adaptive_vmf import AdaptiveVonMisesFisher
 from bnpreg.custom_steps.paper.bivariate_slice import BivariateSlice, spline_variables
 from bnpreg.custom_steps.paper.damien_walker import DamienWalkerSlice
 from bnpreg.custom_steps.paper.inverse_wishart import InverseWishartProposal
 from bnpreg.custom_steps.paper.newton_t import NewtonT, surface_variables
-from bnpreg.models.covariates import ImputedRV
 from bnpreg.models.dirichlet import StickLabels
 from bnpreg.models.distributions import VonMisesFisher
 from bnpreg.models.families.links import likelihoods
@@ -59,7 +57,6 @@ class Plan:
 
     def complete(self, sweeps: int | None = None, **nuts: Any) -> CompoundStep:
         """Give each remaining variable the fastest step that is exact for it."""
-        self.add(Imputation, self.where(ImputedRV))
         # A user's own intercept or slopes keep their step, and also move with our terms.
         linear = [
             rv
@@ -149,7 +146,7 @@ def paper_steps(model: pm.Model | None = None) -> CompoundStep:
 def _reason(graph: Graph, rv: Variable, steps: list[str]) -> str:
     if not is_ours(rv):
         return "your own variable"
-    if steps in ([CollapsedGibbs.__name__], [Imputation.__name__]):
+    if steps == [CollapsedGibbs.__name__]:
         return "its prior and all its uses are recognised"
     path, seen = [rv], set()
     while path:

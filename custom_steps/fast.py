@@ -11,8 +11,11 @@ from pytensor.graph.basic import Variable
 from bnpreg.custom_steps.engine.step import Stats, Step, optional_count
 from bnpreg.custom_steps.engine.thinning import Thinning
 from bnpreg.custom_steps.engine.values import Values
+from bnpreg.custom_steps.imputation import Imputation
 from bnpreg.custom_steps.registry import family_of
 from bnpreg.custom_steps.terms.mirror import mirrors
+from bnpreg.models.covariates import ImputedRV
+from bnpreg.models.graph import made_by
 
 LAST_WEIGHT = 0.01
 BULKY = 10_000  # rows, from which the last chain's scratch is worth a pause to free
@@ -66,6 +69,11 @@ class CollapsedGibbs(Step):
         self.family = family_of(values, self._observed)
         self.family.summed = True
         self.uses_blas = self.family.uses_blas
+        cells = [rv for rv in values.allowed if made_by(rv, ImputedRV)]
+        self.imputation = Imputation(values, *cells) if cells else None
+        if self.imputation:
+            self.uses_blas = self.family.full_sweeps = True
+            self.family.other_cost = self.imputation.cost()
         values.allowed = set(values.owned)
         self.mirrors, self.truncation = mirrors(values), Truncation(values)
         # Updates whose cost is fixed would dominate the sweeps of a small model.
@@ -80,9 +88,15 @@ class CollapsedGibbs(Step):
 
     def update(self) -> dict[str, Any]:
         family, sweeps = self.family, self.thinning.sweeps
-        family.enter()
         for sweep in range(sweeps):
-            family.sweep(sweep == 0, sweep == sweeps - 1, (sweeps - 1 - sweep) % self._ration == 0)
+            if self.imputation:
+                if sweep:
+                    family.finish()
+                self.imputation()
+            if first := not sweep or bool(self.imputation):
+                family.enter()
+            last = sweep == sweeps - 1 or bool(self.imputation)
+            family.sweep(first, last, (sweeps - 1 - sweep) % self._ration == 0)
         if self.tune:
             self.thinning.record()
             self._tuned += 1

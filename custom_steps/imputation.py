@@ -1,21 +1,18 @@
-"""The step of missing covariates, and of the equations among the covariates."""
+"""The moves of missing covariates, and of the equations among the covariates."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
-from bnpreg.custom_steps.engine.step import Step
 from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.kernels.covariates import Covariates, Unknowns, move_unknowns
 from bnpreg.custom_steps.kernels.latent import draw_latent
-from bnpreg.models.covariates import SLOPE_SD, VARIANCE_PRIOR, Equations, ImputedRV
+from bnpreg.models.covariates import SLOPE_SD, VARIANCE_PRIOR, Equations
 from bnpreg.models.families.outcomes import FAR
-from bnpreg.models.graph import made_by
-
-ROUNDS = 2  # of proposals in a draw, each of which evaluates the outcome's likelihood
 
 
 def covariates_of(equations: Equations, x: np.ndarray, counted: np.ndarray) -> Covariates:
@@ -44,34 +41,31 @@ def draw_equations(
     for e in which:
         width, used = 1 + model.first[e], np.flatnonzero(equations.uses[e])
         rows = model.counted[:, e] & ~u[:, width : 1 + e].any(1)
-        X, y, beta = u[:, :width], u[:, 1 + e], model.coefficients[e, :width]
-        if not rows.all():
-            X, y = X[rows], y[rows]
-        precision = (gram if rows.all() else X.T @ X)[np.ix_(used, used)]
-        residual = y - X @ beta
+        own = (u if rows.all() else u[rows])[:, : e + 2]
+        products, beta = (gram if rows.all() else own.T @ own), model.coefficients[e, :width]
+        precision, pull = products[:width, :width], products[:width, 1 + e]
         if model.binary[e]:
-            lower, upper, y = (y - 1) * FAR, y * FAR, y.copy()
-            draw_latent(state, lower, upper, y, residual, np.ones(len(y)))
+            X, y = own[:, :width], own[:, -1].copy()
+            draw_latent(state, (y - 1) * FAR, y * FAR, y, y - X @ beta, np.ones(len(y)))
+            pull = y @ X
         else:
-            shape, rate = np.add(VARIANCE_PRIOR, (len(y) / 2, residual @ residual / 2))
+            squares = max(products[1 + e, 1 + e] + beta @ (precision @ beta - 2 * pull), 0)
+            shape, rate = np.add(VARIANCE_PRIOR, (len(own) / 2, squares / 2))
             model.sds[e] = np.sqrt(rate / rng.standard_gamma(shape))
         variance = model.sds[e] ** 2
-        root = dpotrf(precision / variance + np.eye(len(used)) / SLOPE_SD**2)[0]
-        white = dtrtrs(root, (y @ X)[used] / variance, trans=1)[0]
+        root = dpotrf(precision[used][:, used] / variance + np.eye(len(used)) / SLOPE_SD**2)[0]
+        white = dtrtrs(root, pull[used] / variance, trans=1)[0]
         beta[used] = dtrtrs(root, white + rng.standard_normal(len(used)))[0]
 
 
-class Imputation(Step):
+class Imputation:
     """Proposes each row's cells from the covariates' model, and tests them by its outcome.
 
     So all rows move at once. The cells of a group's covariate are tested by all the group's rows.
     """
 
-    name = "imputation"
-
-    def build(self, values: Values) -> None:
-        model = self.model
-        [cells] = [rv for rv in model.free_RVs if made_by(rv, ImputedRV)]
+    def __init__(self, values: Values, cells: Variable) -> None:
+        self.values, model = values, values.model
         self.equations = equations = cells.owner.op.equations
         readers = [v for v in model.observed_RVs + model.potentials if cells in ancestors([v])]
         if readers != [model["y"]]:
@@ -80,8 +74,9 @@ class Imputation(Step):
         self.cells, self.coefficients, *self.variances = map(values.array, own)
         values.own(*own)
         self.covariates = covariates_of(equations, equations.x, equations.counted)
-        self.entries = np.nonzero(equations.cells)
-        self.numbers = equations.cells[self.entries] - 1
+        self.rows, self.features = entries = np.nonzero(equations.cells)
+        self.numbers, self.flat = equations.cells[entries] - 1, self.covariates.u.reshape(-1)
+        self.places = self.rows * self.covariates.u.shape[1] + 1 + self.features
         self.scored, total = len(values.constant(model["y_observed"])), len(equations.x)
         # Each phase has some covariates, and the blocks of rows that are tested together.
         phases: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
@@ -102,31 +97,40 @@ class Imputation(Step):
                 **values.compiled["options"],
             )
 
+    def cost(self) -> float:
+        """In rough nanoseconds."""
+        (rows, width), equations = self.covariates.u.shape, self.equations
+        indicators = equations.binary[equations.complete :].sum()
+        return 1e6 + rows * (200 + width**2 / 4 + indicators * (60 + width)) + 100 * len(self.rows)
+
+    def _store(self) -> None:
+        self.cells[self.numbers] = self.equations.original(self.flat[self.places], self.features)
+
     def _log_likelihoods(self) -> np.ndarray:
         """Of the rows, once the cells have followed the covariates."""
-        rows, features = self.entries
-        moved = self.covariates.u[rows, 1 + features]
-        self.cells[self.numbers] = self.equations.original(moved, features)
-        return self.values.compiled["rows' logp"](self.values.point | {"imputed": self.cells})
+        self._store()
+        return self.values.compiled["rows' logp"](self._point | {"imputed": self.cells})
 
-    def update(self) -> dict[str, Any]:
+    def __call__(self) -> None:
+        """Afterwards `values` holds the new rows, and the family must enter again."""
         equations, model, values = self.equations, self.covariates, self.values
-        (rows, features), own = self.entries, slice(equations.complete, None)
-        model.u[rows, 1 + features] = equations.standardised(self.cells[self.numbers], np, features)
+        flat, places, own = self.flat, self.places, slice(equations.complete, None)
+        flat[places] = equations.standardised(self.cells[self.numbers], np, self.features)
         model.coefficients[own][equations.uses[own]] = self.coefficients
         draw_equations(values.rng, values.state, equations, model, range(len(model.sds))[own])
         self.coefficients[:] = model.coefficients[own][equations.uses[own]]
         for variances in self.variances:
             variances[:] = model.sds[own][~model.binary[own]] ** 2
 
+        self._point = values.store()
         present = self._log_likelihoods()
-        for blocks, unknowns in self.phases * ROUNDS:
-            old = model.u[rows, 1 + features]
-            move_unknowns(values.state, model, unknowns, np.empty(len(model.sds)))
+        for blocks, unknowns in self.phases:
+            old = flat[places]
+            move_unknowns(values.state, model, unknowns, np.empty((2, len(model.sds))))
             proposed = self._log_likelihoods()
             gains = np.bincount(blocks[: self.scored], proposed - present, blocks.max() + 1)
             passed = values.accept(gains)[blocks]
-            model.u[rows, 1 + features] = np.where(passed[rows], model.u[rows, 1 + features], old)
+            flat[places] = np.where(passed[self.rows], flat[places], old)
             present = np.where(passed[: self.scored], proposed, present)
-        self.cells[self.numbers] = equations.original(model.u[rows, 1 + features], features)
-        return {}
+        self._store()
+        values.load(values.store())

@@ -91,13 +91,14 @@ class Equations:
                 self.uses[own, 1:] &= (within == within[leaders[codes]]).all(0)
 
     def standardised(self, x: Any, xp: Any = np, features: Any = slice(None)) -> Any:
-        logs = xp.log(xp.maximum(x + self.shift[features], 1e-300))
-        own = xp.where(self.logged[features], logs, x)
-        return (own - self.centre[features]) / self.scale[features]
+        if self.logged.any():
+            logs = xp.log(xp.maximum(x + self.shift[features], 1e-300))
+            x = xp.where(self.logged[features], logs, x)
+        return (x - self.centre[features]) / self.scale[features]
 
     def original(self, u: np.ndarray, features: Any = slice(None)) -> np.ndarray:
         x, logged = self.centre[features] + self.scale[features] * u, self.logged[features]
-        return np.where(logged, np.exp(x * logged) - self.shift[features], x)
+        return np.exp(x, out=x, where=logged) - self.shift[features]
 
     @property
     def earlier(self) -> np.ndarray:

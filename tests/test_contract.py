@@ -21,7 +21,7 @@ from bnpreg.views.builder import row_data
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
-DATA, DRAWS = table(30).assign(arm=["old", "old", "new"] * 10), 30
+DATA, DRAWS = table(30).assign(arm=["old", "old", "new"] * 10, trials=8), 30
 # Each takes the term's keywords. A newly registered term or outcome type needs a line here.
 EXAMPLES = {
     "Linear": partial(bnp.Linear, "a", "c"),
@@ -43,6 +43,8 @@ OUTCOMES = {
     "binary": {"y": "binary", "outcome": "binary"},
     "poisson": {"y": "count", "outcome": "poisson", "exposure": "time"},
     "negative_binomial": {"y": "count", "outcome": "negative_binomial"},
+    "binomial": {"y": "count", "outcome": "binomial", "trials": "trials"},
+    "survival": {"y": "time", "outcome": "survival", "event": "binary"},
 }
 NOISES = {
     "normal": {"noise": "normal"},
@@ -140,6 +142,8 @@ FITTED = [
     ("Surface", "by level", "normal", "several", {}),
     ("GaussianProcess", "mean", "student", "learned", {}),
     ("Linear", "mean", "normal", "log", {}),
+    ("Linear", "mean", "normal", "binomial", {"zeros": [bnp.Linear("b")]}),
+    ("Smooth", "mean", "student", "survival", {}),
     ("Polynomials", "variance", "normal", "several", {}),
     ("Smooth", "variance", "dp", "continuous", {}),
     ("Group", "variance", "normal", "continuous", {}),

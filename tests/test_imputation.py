@@ -10,6 +10,7 @@ import bnpreg as bnp
 from bnpreg.custom_steps import imputation
 from bnpreg.custom_steps.assignment import DefaultSteps
 from bnpreg.custom_steps.engine.step import compiled_logp
+from bnpreg.custom_steps.fast import CollapsedGibbs
 from bnpreg.models.families.links import mean_of
 from bnpreg.models.graph import Graph
 
@@ -44,12 +45,14 @@ def worst_drift(model):
     """With the outcome's parameters held, a right step leaves the mean of each score at zero. For
     an indicator, that score is its value less its chance given all else."""
     point = model.initial_point() | {"linear_coefficients": np.array([1, -0.5, 0, 1.5, 1, 0.5])}
-    step = imputation.Imputation(model=model, initial_point=point, compile_kwargs={"mode": "NUMBA"})
+    step = CollapsedGibbs(observed=model["y"], model=model, compile_kwargs={"mode": "NUMBA"})
     step.setup_chain(np.random.default_rng(0), 0, 0)
+    step.values.load(point)
     logp, equations, scores = compiled_logp(step.values), model.equations, []
     cells = [np.unique(column[column > 0])[:2] - 1 for column in equations.cells.T]
     for turn in range(4_200):
-        point = step.step(point)[0]
+        step.imputation()
+        point = step.values.point
         if turn < 200 or turn % 4:
             continue
 
@@ -106,14 +109,14 @@ def test_that_check_finds_a_step_that_ignores_the_outcome(monkeypatch):
 )
 def test_every_term_follows_the_imputed_cells(terms):
     model = build(gappy().assign(rich2=np.arange(60) % 4), terms, noise="normal", transform=None)
-    cells, rest = (step := DefaultSteps(model.value_vars, model, sweeps=2)).methods
+    [step] = DefaultSteps(model.value_vars, model, sweeps=2).methods
     point = model.initial_point()
     for _ in range(3):
         point = step.step(point)[0]
     [mean] = model.replace_rvs_by_values([mean_of(Graph(model), model["y"])])
     mean = model.compile_fn(mean, inputs=model.value_vars, on_unused_input="ignore")
-    rest.family.finish = lambda: None  # which may leave the residual stale
-    point, work = rest.step(cells.step(point)[0])[0], rest.family.work
+    step.family.finish, step.mirrors = lambda: None, []  # which may leave the residual stale
+    point, work = step.step(point)[0], step.family.work
     np.testing.assert_allclose(work.latent[0] - work.residual[0], mean(point), atol=1e-7)
 
 

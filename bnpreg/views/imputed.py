@@ -13,7 +13,7 @@ from bnpreg.custom_steps.kernels.random import new_state
 from bnpreg.models.spec import Regression
 from bnpreg.views.builder import BuilderView
 
-BURN_IN, SWEEPS = 30, 2  # of the new rows' cells: before the first draw, and for each
+BURN_IN, SWEEPS = 50, 4  # of the new rows' cells: before the first draw, and for each
 COMPLETE_DRAWS = 100
 TRACED = "covariate_coefficients", "covariate_variances"
 
@@ -39,7 +39,9 @@ class ImputedView(BuilderView):
             levels, column = self.schema.covariate(name).levels, self.table[name]
             codes = (drawn @ np.arange(1, drawn.shape[1] + 1)).round().astype(int)
             values = (
-                pd.Categorical.from_codes(codes * (cells[:, 0] > 0), dtype=column.dtype)
+                pd.Categorical.from_codes(
+                    codes * (cells[:, 0] > 0), column.cat.categories, column.cat.ordered
+                )
                 if levels
                 else drawn[:, 0]
             )
@@ -108,7 +110,7 @@ class ImputedView(BuilderView):
                 model.coefficients[own][equations.uses[own]] = given[0][at]
                 model.sds[own][~model.binary[own]] = given[1][at] ** 0.5
                 for _ in range(SWEEPS if j else BURN_IN):
-                    move_unknowns(state, model, unknowns, np.empty(len(model.sds)))
+                    move_unknowns(state, model, unknowns, np.empty((2, len(model.sds))))
                 drawn[at] = equations.original(model.u[rows, 1 + features], features)
         cleared = posterior.drop_vars("imputed", errors="ignore")
         return cleared.assign(imputed=(("chain", "draw", "new_cell"), drawn))

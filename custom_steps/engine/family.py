@@ -21,7 +21,8 @@ class FamilyUpdater:
 
     distributions: Any  # of the observed variables that it takes
     uses_blas = False
-    one_move = False  # whether a sweep is one move of everything, which may be enough for a draw
+    full_sweeps = False  # whether each moves everything, so that one may be enough for a draw
+    other_cost = 0.0  # of what its step does in each sweep beside it
     summed = False  # whether the terms may move with any latent responses summed out
 
     @classmethod
@@ -93,7 +94,7 @@ class FamilyUpdater:
     def cost(self) -> float:
         """Of a sweep, in rough nanoseconds."""
         own = self.own_cost() + (self.zeros.surrogate.cost() if self.zeros else 0)
-        return own * len(self.y) + sum(p.cost() for p in self.predictors.values())
+        return self.other_cost + own * len(self.y) + sum(p.cost() for p in self.predictors.values())
 
     def enter(self) -> None:
         """Rebuild all scratch from the variables and the data."""

@@ -51,6 +51,7 @@ class JointMove:
         ends = [0, *accumulate(map(len, self._columns))]
         self._parts, self._size = [*map(slice, ends, ends[1:])], ends[-1]
         self._start, self._trial, self._slopes, self._spare = np.zeros((4, len(predictors), rows))
+        self._gain, self._placed = 0.0, np.zeros(len(scalars))  # of the scalars, on a trajectory
         self._known: list[np.ndarray] = []
         self.move = values.move("all coefficients", self._run, self._metric)
 

@@ -38,7 +38,7 @@ class Thinning:
     def __init__(self, family: FamilyUpdater, tune: int, sweeps: int | None) -> None:
         self._family, self._work = family, family.work
         self._small = len(self._work.weight) <= SMALL
-        self._fewest = 1 if family.one_move else 4 if self._small else 2
+        self._fewest = 1 if family.full_sweeps else 4 if self._small else 2
         self._wanted = self._needed = 1.0  # sweeps for the `TARGET`, and for `ENOUGH`
         self._hopeless = False
         self.sweeps = sweeps or self._bounded()

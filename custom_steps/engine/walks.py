@@ -9,13 +9,14 @@ from bnpreg.custom_steps.engine.values import Values
 type Proposal = Callable[[float], float]  # shifts a scalar, and returns the change in its log prior
 
 
-class Walks:
+class RandomWalks:
     """After a call, whatever `log_likelihood` sets may still be that of a rejected proposal."""
 
     def __init__(
         self, values: Values, proposals: Mapping[str, Proposal], log_likelihood: Callable[[], float]
     ) -> None:
         self._values, self._log_likelihood = values, log_likelihood
+        self._present = 0.0
         steps = {name: StepSize(0.5, 0.44) for name in proposals}
         self.moves = [
             values.move(name, partial(self._walk, propose, steps[name]), steps[name])

@@ -12,7 +12,7 @@ import numpy as np
 
 from bnpreg.custom_steps.engine.surrogate import BURN_IN, Surrogate
 from bnpreg.custom_steps.engine.values import Values, multiply
-from bnpreg.custom_steps.engine.walks import Walks
+from bnpreg.custom_steps.engine.walks import RandomWalks
 from bnpreg.custom_steps.engine.working import Working
 from bnpreg.custom_steps.families.bounds import latent_bounds, read_gaps, read_record
 from bnpreg.custom_steps.families.covariance import Covariance
@@ -42,7 +42,7 @@ class Marginal(Summed):
     def build(self) -> None:
         values, z, n = self.values, Latent(*parameters(self.rv)), len(self.y)
         self._gaps = read_gaps(values, z.limits, self.rv)
-        self._limits = values.array(z.limits) if self._gaps is None else None
+        self._limits = values.array(z.limits) if self._gaps is None else np.empty(0)
         self._student = None
         if made_by(source(z.variances), StudentAtoms):
             self._student = StudentParameters(values, self.rv)
@@ -54,8 +54,8 @@ class Marginal(Summed):
         ends = np.zeros((3, n))
         entry = ends[2] if self.layers.record and self.layers.record.entry.ndim else ends[2, :0]
         atoms, scratch = np.zeros((3, len(self._sticks) + 1)), np.zeros((3, n))
-        self.rows = Mixed(
-            *ends[:2], entry, *np.zeros((2, n)), limit, np.ones(1), atoms, scratch, False
+        self.rows = Mixed._make(
+            [*ends[:2], entry, *np.zeros((2, n)), limit, np.ones(1), atoms, scratch, False]
         )
         self.surrogate = self._surrogate(self.work, self.rows, 0.0, BURN_IN // 3)
         self.rows = self.rows._replace(mean=self.surrogate.fit.mean)
@@ -74,7 +74,7 @@ class Marginal(Summed):
             proposals |= {f"gap {j}": partial(multiply, gap)} if gap[FREE] else {}
         fit = self.surrogate.fit
         self._measure = bind(measure, self.surrogate.rows, fit.mean, fit.trial_error, fit.slopes)
-        self._walks = Walks(values, proposals, self._log_likelihood)
+        self._walks = RandomWalks(values, proposals, self._log_likelihood)
         self._cut, self._placed = np.empty(0), False
         if len(proposals) <= 1:  # Each one's slope takes an evaluation of its own.
             self.join(proposals)
@@ -86,7 +86,7 @@ class Marginal(Summed):
         return 20 * self.rows.atoms.shape[1] * (1 + bool(len(self.rows.entry)))
 
     def own_cost(self) -> float:
-        calls = 0 if self.one_move else 4 + len(self._walks.moves) + 4 * bool(self._varying)
+        calls = 0 if self._joint else 4 + len(self._walks.moves) + 4 * bool(self._varying)
         return super().own_cost() + calls * (self.kernel_cost() + 20_000 / len(self.y))
 
     def prepare(self) -> float:

@@ -57,8 +57,8 @@ class LogisticUpdater(Summed):
         top, shape = ceiling_of(values.graph, self.rv), self.y.shape
         self.ceiling = np.full(shape, np.inf) if top is None else values.array(top, shape)
         self.cap = self.ceiling.copy()  # as the kernels see it
-        self.rows, *guess = self.likelihood()
-        self.surrogate = Surrogate(values, self.work, self.adjusted(self.rows), *guess, BURN_IN)
+        self.rows, centre, sd = self.likelihood()
+        self.surrogate = Surrogate(values, self.work, self.adjusted(self.rows), centre, sd, BURN_IN)
         self.join(self.scalars())
 
     def scalars(self) -> dict[str, Proposal]:
@@ -147,7 +147,7 @@ class NegativeBinomialUpdater(DispersedUpdater):
     def likelihood(self) -> tuple[Any, np.ndarray, np.ndarray]:
         (alpha, p), y = map(source, parameters(self.rv)), self.counts
         self.own_dispersion(alpha, self.rv, p.owner.inputs[0].owner.inputs[0])
-        return Logits(y, *np.zeros((2, len(y))), self.cap), np.log(y + 0.5), (y + 1) ** -0.5
+        return Logits(y, 0 * y, 0 * y, self.cap), np.log(y + 0.5), (y + 1) ** -0.5
 
     def set_dispersion(self, dispersion: Any) -> None:
         np.add(self.rows.y, dispersion, out=self.rows.trials)

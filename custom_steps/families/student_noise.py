@@ -7,7 +7,7 @@ from pytensor.graph.basic import Variable
 
 from bnpreg.custom_steps.engine.clusters import recognise
 from bnpreg.custom_steps.engine.values import Values, snapshot
-from bnpreg.custom_steps.engine.walks import Walks
+from bnpreg.custom_steps.engine.walks import RandomWalks
 from bnpreg.custom_steps.families.student_shape import StudentParameters
 from bnpreg.custom_steps.kernels import noise
 from bnpreg.custom_steps.kernels.jit import bind
@@ -31,7 +31,7 @@ class StudentNoise(StudentParameters):
         self.mixture = mixture._replace(free_variances=True, free_locations=self.skew)
         self._allocate = bind(allocate, values.state, self.mixture, items, None, rows.labels)
         self._scratch = np.zeros((3, len(rows.root)))
-        self._walks = Walks(values, self.proposals, self._log_likelihood)
+        self._walks = RandomWalks(values, self.proposals, self._log_likelihood)
         self.place()
 
     def place(self) -> np.ndarray:

@@ -57,7 +57,7 @@ class Summed(FamilyUpdater):
             return constant + total
 
         self._joint = JointMove(self.values, [*self.predictors.values()], scalars, log_likelihood)
-        self.one_move = self.uses_blas = True
+        self.full_sweeps = self.uses_blas = True
 
     def joined(self) -> bool:
         """Whether the joint move makes this sweep. Only a step that owns whole sweeps has it."""

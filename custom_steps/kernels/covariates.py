@@ -7,6 +7,8 @@ from bnpreg.custom_steps.kernels.families import interval
 from bnpreg.custom_steps.kernels.jit import Array, leaf
 from bnpreg.custom_steps.kernels.random import accept, normal, uniform
 
+TOGETHER = 0.8  # of the moves; a lone unknown passes more often where known ones depend on it
+
 
 class Covariates(NamedTuple):
     """Equation e has the response u[:, 1 + e], and regresses it on u[:, : 1 + first[e]]."""
@@ -20,7 +22,7 @@ class Covariates(NamedTuple):
 
 
 class Unknowns(NamedTuple):
-    """Each is one covariate's value in some rows. Those of different blocks share no row."""
+    """Each is one covariate's value in some rows. Those of a block have the same rows."""
 
     features: Array  # the covariate's first, and one past its last
     rows: Array
@@ -29,12 +31,12 @@ class Unknowns(NamedTuple):
 
 
 @leaf
-def _log_density(model: Covariates, i: int, start: int) -> float:
-    """Of a row, in the equations from `start` on."""
+def _log_density(model: Covariates, i: int, start: int, drawn: Array) -> float:
+    """Of a row, in the equations from `start` on that are not `drawn`."""
     u, total, settled = model.u[i], 0.0, -1
     for e in range(start, len(model.first)):
         first = model.first[e]
-        if model.counted[i, e] and first != settled:
+        if model.counted[i, e] and first != settled and not drawn[e]:
             mean = dot(model.coefficients[e][: 1 + first], u)
             if not model.binary[e]:
                 total -= ((u[1 + e] - mean) / model.sds[e]) ** 2 / 2
@@ -45,34 +47,40 @@ def _log_density(model: Covariates, i: int, start: int) -> float:
 
 
 @leaf
-def _move(state: Array, model: Covariates, rows: Array, start: int, end: int, old: Array) -> None:
-    """Propose from its own equations, and test by the later ones."""
-    u, ratio, settled = model.u[rows[0]], 0.0, False
+def _move(state: Array, model: Covariates, rows: Array, features: Array, scratch: Array) -> None:
+    """Propose some covariates in turn from their own equations, and test them by the others."""
+    u, old, drawn, ratio = model.u[rows[0]], scratch[0], scratch[1], 0.0
+    for e in range(len(drawn)):
+        old[e], drawn[e] = u[1 + e], 0.0
+    for j in range(len(features)):
+        for e in range(features[j, 0], features[j, 1]):
+            drawn[e] = 1.0
     for i in rows:
-        ratio -= _log_density(model, i, end)
-    for e in range(start, end):
-        old[e] = u[1 + e]
-        value = dot(model.coefficients[e][: 1 + start], u) + model.sds[e] * normal(state)
-        if model.binary[e]:
-            value = 1.0 if value > 0 and not settled else 0.0
-            settled = settled or value > 0
-        for i in rows:
-            model.u[i, 1 + e] = value
+        ratio -= _log_density(model, i, features[0, 1], drawn)
+    for j in range(len(features)):
+        start, settled = features[j, 0], False
+        for e in range(start, features[j, 1]):
+            value = dot(model.coefficients[e][: 1 + start], u) + model.sds[e] * normal(state)
+            if model.binary[e]:
+                value = 1.0 if value > 0 and not settled else 0.0
+                settled = settled or value > 0
+            for i in rows:
+                model.u[i, 1 + e] = value
     for i in rows:
-        ratio += _log_density(model, i, end)
+        ratio += _log_density(model, i, features[0, 1], drawn)
     if not accept(state, ratio):
         for i in rows:
-            for e in range(start, end):
-                model.u[i, 1 + e] = old[e]
+            for e in range(len(drawn)):
+                model.u[i, 1 + e] = old[e] if drawn[e] else model.u[i, 1 + e]
 
 
 @leaf
 def move_unknowns(state: Array, model: Covariates, unknowns: Unknowns, scratch: Array) -> None:
-    """Scan each block forwards or backwards by its own coin, which makes its move reversible."""
+    """A reversible move of all of each block's unknowns, or of one. `scratch` has two rows."""
     features, rows, row_ends, block_ends = unknowns
     for block in range(len(block_ends) - 1):
-        low, high, backwards = block_ends[block], block_ends[block + 1], uniform(state) < 0.5
-        for turn in range(high - low):
-            j = high - 1 - turn if backwards else low + turn
-            own = rows[row_ends[j] : row_ends[j + 1]]
-            _move(state, model, own, features[j, 0], features[j, 1], scratch)
+        low, high = block_ends[block], block_ends[block + 1]
+        if uniform(state) > TOGETHER:
+            low += int(uniform(state) * (high - low))
+            high = low + 1
+        _move(state, model, rows[row_ends[low] : row_ends[low + 1]], features[low:high], scratch)
