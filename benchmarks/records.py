@@ -2,7 +2,7 @@
 
 python benchmarks/records.py scores [PROBLEM ...]    five folds' log scores; --curved for bare names
 python benchmarks/records.py speed [PROBLEM ...]     the least ESS a second
-python benchmarks/records.py coverage [weights|gaps] slopes over 100 simulated tables
+python benchmarks/records.py coverage [weights|gaps|both]  slopes over 100 simulated tables
 python benchmarks/records.py coefficients | replicates | pisa
 """
 
@@ -117,17 +117,19 @@ def speed(names: list[str]) -> Rows:
 
 def _simulated(kind: str, rng: np.random.Generator) -> pd.DataFrame:
     """About 400 rows, with a skewed covariate. High outcomes are oversampled, or lose cells."""
-    rows = 4_000 if kind == "weights" else 400
+    rows = 400 if kind == "gaps" else 4_000
     a, other, noise = rng.standard_normal((3, rows))
     b, yes = np.exp(0.25 * a + 0.45 * other), rng.random(rows) < expit(a)
     y = np.column_stack([a, b, yes]) @ [*SLOPES.values()] + noise
     table = pd.DataFrame({"y": y, "a": a, "b": b, "kind": np.where(yes, "yes", "no")})
-    if kind == "weights":
+    if kind != "gaps":
         chance = 0.02 + 0.22 * expit(2 * y - 1)
-        return table.assign(weight=1 / chance)[rng.random(rows) < chance]
-    lost = rng.random((3, rows)) < 0.55 * expit(2 * y - 1)
+        table = table.assign(weight=1 / chance)[rng.random(rows) < chance]
+    lost = rng.random((3, len(table))) < 0.55 * expit(2 * table["y"].to_numpy() - 1) * (
+        kind != "weights"
+    )
     return table.assign(
-        **{c: table[c].mask(own) for c, own in zip(table.columns[1:], lost, strict=True)}
+        **{c: table[c].mask(own) for c, own in zip(table.columns[1:4], lost, strict=True)}
     )
 
 
@@ -135,6 +137,7 @@ def coverage(names: list[str]) -> Rows:
     ways = {
         "weights": {"weighted": {"sampling_weights": "weight"}, "ignored": {}},
         "gaps": {"imputed": {"missing": "impute"}, "dropped": {"missing": "drop"}},
+        "both": {"weighted and imputed": {"sampling_weights": "weight", "missing": "impute"}},
     }
     for kind in names or ways:
         for way, options in ways[kind].items():

@@ -20,6 +20,7 @@ from bnpreg.held_out import Build, Score, score_function, score_spec
 from bnpreg.jobs import run_jobs
 from bnpreg.models.data.frames import Frame
 from bnpreg.models.data.schema import Schema
+from bnpreg.models.data.weights import copies, score_terms, written_out
 from bnpreg.models.limits import check_count
 from bnpreg.models.spec import Regression
 from bnpreg.pairing import CheckedRows, RowDigests
@@ -66,20 +67,22 @@ def _combine(
     for label, score in scores.items():
         held = (fold == label).to_numpy()
         pointwise[held], means[held] = score.pointwise, score.expected.reshape(held.sum(), -1)
+    weights = schema.weights(table) if schema else np.ones(len(fold))
+    terms, pointwise = score_terms(pointwise, weights), pointwise * weights
     expected = pd.DataFrame(means, fold.index, responses or None)
 
     folds = pd.DataFrame(
         [
-            (o.pointwise.sum(), o.joint, o.r_hat, None)
+            (pointwise[(fold == label).to_numpy()].sum(), o.joint, o.r_hat, None)
             if isinstance(o, Score)
             else (np.nan, np.nan, np.nan, f"{type(o).__name__}: {o}")
-            for o in outcomes.values()
+            for label, o in outcomes.items()
         ],
         pd.Index(list(outcomes), name="fold"),
         ["elpd", "joint_lpds", "r_hat", "error"],
     )
     folds.insert(0, "rows", np.bincount(fold.cat.codes))
-    totals = pointwise if groups is None else np.bincount(groups, pointwise)
+    totals = terms if groups is None else np.bincount(groups, terms)
     unit = "row" if groups is None else "group"
     return CrossValidation(
         rows=RowDigests.of(schema.outcome_values(table) if schema else None, table, groups),
@@ -142,6 +145,8 @@ def _validate(
             "model instead, such as step=bnpreg.paper_steps."
         )
     cores = cores if cores is None else check_count("cores", cores, 1)
+    if schema and by is None and not np.ndim(folds) and copies(schema, table) is not None:
+        table = written_out(schema, table, "Folds part a row's copies")
     index, rng = Frame(table).index, np.random.default_rng(random_seed)
     groups = None if by is None else groups_by(by, table if data is None else data, index)
     labels = assign_folds(index, folds, by, groups, shuffle, rng)

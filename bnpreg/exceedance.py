@@ -22,7 +22,8 @@ def numbers(argument: str, given: Any, low: float = -np.inf, high: float = np.in
     try:
         values = np.ravel(np.asarray([] if given is None else given, float))
     except (TypeError, ValueError):
-        values = np.array([np.nan])
+        mend = "Classes that are not numbers count from 0."
+        raise ValueError(f"{argument}={given!r} must be numbers. {mend}") from None
     if not np.all((values > low) & (values < high)):
         raise ValueError(f"{argument}={given!r} must be numbers above {low:g} and below {high:g}.")
     return list(dict.fromkeys(values.tolist()))

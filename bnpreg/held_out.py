@@ -91,7 +91,7 @@ def score_spec(spec: Spec, table: pd.DataFrame, held: np.ndarray, options: dict[
     weights = spec.schema.weights(table)[held]
     for at, [log_density, expected] in chunks(view, posterior, test, ["log_density", "expected"]):
         scores, total = logsumexp(log_density, axis=(0, 1), b=1 / draws), log_density @ weights[at]
-        parts.append((scores * weights[at], expected.mean((0, 1)), total, _largest_r_hat(expected)))
+        parts.append((scores, expected.mean((0, 1)), total, _largest_r_hat(expected)))
     pointwise, means, totals, r_hats = zip(*parts, strict=True)
     joint = float(logsumexp(sum(totals), b=1 / draws))
     if in_new_group(view, test).any() or test.isna().any(axis=None):

@@ -11,7 +11,7 @@ from arviz_stats.utils import ELPDDataLOO
 
 from bnpreg.evaluation import chunks
 from bnpreg.models.constants import evaluate
-from bnpreg.models.data.weights import powers
+from bnpreg.models.data.weights import copies, powers, score_terms
 from bnpreg.models.spec import Regression
 from bnpreg.pairing import CheckedRows, RowDigests
 from bnpreg.provenance import posterior_of
@@ -71,7 +71,11 @@ def loo(model: pm.Model, idata: xr.DataTree, *, var_name: str | None = None) -> 
             elpd[at], pareto_k[at], p[at] = log_likelihood.azstats.loo(
                 sample_dims=dims, log_weights=smoothed[0], pareto_k=smoothed[1]
             )
-    elpd, p = elpd * weights, p * weights
+    if (units := copies(model.spec.schema, model.table)) is not None:
+        rows = np.arange(len(units))
+        elpd, pareto_k, p = (own[units].assign_coords(row=rows) for own in (elpd, pareto_k, p))
+    else:
+        elpd, p = elpd.copy(data=score_terms(elpd.values, weights)), p * weights
 
     draws = posterior.sizes["chain"] * posterior.sizes["draw"]
     good_k = min(1 - 1 / np.log10(draws), 0.7)

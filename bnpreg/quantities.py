@@ -14,7 +14,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
-from bnpreg.models.families.layers import layers_of, unweighted
+from bnpreg.models.families.layers import Layers, layers_of, unweighted
 from bnpreg.models.families.links import mean_of
 from bnpreg.models.families.outcomes import ContinuousRV, Latent, OrdinalRV
 from bnpreg.models.graph import Graph, made_by, parameters
@@ -48,6 +48,12 @@ def quantity(
         density = log_density(model, rv, observed)
         return density.sum(tuple(range(1, density.ndim))) if density.ndim > 1 else density
     if name == "predicted":
+        if made_by(core, pm.BetaBinomial):  # which Numba cannot draw in one step
+            trials, *shapes = parameters(core)
+            drawn = pm.Binomial.dist(
+                trials, pm.Beta.dist(*pt.broadcast_arrays(*shapes, trials)[:2])
+            )
+            return Layers(drawn, None, zeros).wrapped()
         if record:  # without the inputs that new rows may lack
             return pt.clip(core, record.floor, record.ceiling)
         return pt.as_tensor(classes)[rv] if len(classes) else rv

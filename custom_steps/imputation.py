@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from scipy.linalg.lapack import dpotrf, dtrtrs
@@ -12,6 +13,7 @@ from bnpreg.custom_steps.engine.values import Values
 from bnpreg.custom_steps.kernels.covariates import Covariates, Unknowns, move_unknowns
 from bnpreg.custom_steps.kernels.latent import draw_latent
 from bnpreg.models.covariates import SLOPE_SD, VARIANCE_PRIOR, Equations
+from bnpreg.models.families.layers import unweighted
 from bnpreg.models.families.outcomes import FAR
 
 
@@ -37,20 +39,24 @@ def draw_equations(
     rng: Any, state: np.ndarray, equations: Equations, model: Covariates, which: Iterable[int]
 ) -> None:
     """By Gibbs, with Albert and Chib's latent responses for an indicator."""
-    u, gram = model.u, model.u.T @ model.u
+    u = model.u
+    gram = u.T * equations.weights @ u
     for e in which:
         width, used = 1 + model.first[e], np.flatnonzero(equations.uses[e])
-        rows = model.counted[:, e] & ~u[:, width : 1 + e].any(1)
-        own = (u if rows.all() else u[rows])[:, : e + 2]
-        products, beta = (gram if rows.all() else own.T @ own), model.coefficients[e, :width]
+        own, weights, products = u[:, : e + 2], equations.powers[:, e], gram
+        if e >= width or model.first[e] in equations.holders:
+            rows = model.counted[:, e] & ~u[:, width : 1 + e].any(1)
+            own, weights = own[rows], weights[rows]
+            products = own.T * weights @ own
         precision, pull = products[:width, :width], products[:width, 1 + e]
+        beta = model.coefficients[e, :width]
         if model.binary[e]:
             X, y = own[:, :width], own[:, -1].copy()
             draw_latent(state, (y - 1) * FAR, y * FAR, y, y - X @ beta, np.ones(len(y)))
-            pull = y @ X
+            pull = y * weights @ X
         else:
             squares = max(products[1 + e, 1 + e] + beta @ (precision @ beta - 2 * pull), 0)
-            shape, rate = np.add(VARIANCE_PRIOR, (len(own) / 2, squares / 2))
+            shape, rate = np.add(VARIANCE_PRIOR, (weights.sum() / 2, squares / 2))
             model.sds[e] = np.sqrt(rate / rng.standard_gamma(shape))
         variance = model.sds[e] ** 2
         root = dpotrf(precision[used][:, used] / variance + np.eye(len(used)) / SLOPE_SD**2)[0]
@@ -62,6 +68,10 @@ class Imputation:
     """Proposes each row's cells from the covariates' model, and tests them by its outcome.
 
     So all rows move at once. The cells of a group's covariate are tested by all the group's rows.
+
+    A survey's weight belongs outside the integral over a row's cells, and a tempered draw of them
+    would overfit its outcome. So they are drawn unweighted, and all else weighted, as in multiple
+    imputation. That solves the weighted score equations, though no density has these conditionals.
     """
 
     def __init__(self, values: Values, cells: Variable) -> None:
@@ -90,8 +100,9 @@ class Imputation:
             for blocks, chosen in phases.values()
         ]
         if "rows' logp" not in values.compiled:
+            logs = pm.logp(unweighted(model["y"]), model.rvs_to_values[model["y"]], warn_rvs=False)
             values.compiled["rows' logp"] = model.compile_fn(
-                model.logp([model["y"]], sum=False)[0],
+                model.replace_rvs_by_values([logs])[0],
                 inputs=model.value_vars,
                 on_unused_input="ignore",
                 **values.compiled["options"],

@@ -8,6 +8,7 @@ from typing import Any
 from bnpreg.models.data.frames import Frame
 from bnpreg.models.data.roles import named_roles
 from bnpreg.models.data.table import read_table
+from bnpreg.models.data.weights import written_out
 from bnpreg.models.families.noise import NOISE_ATOMS
 from bnpreg.models.formula.arguments import every, groupings, read_formula, with_identified_means
 from bnpreg.models.formula.defaults import AUTO, Noise, with_defaults
@@ -63,6 +64,8 @@ def _build(
         frame.data, y, list(covariates), groupings=groupings(formula), outcome=outcome,
         censored=limits, exposure=exposure, missing=missing, far_values=far_values, recorded=roles,
     )  # fmt: skip
+    if schema.imputed and "weights" in roles:
+        table = written_out(schema, table, "Each copy of a row has its own missing cells")
     fitted = table[table[schema.responses[0]].notna()] if missing == "impute" else table
     refuse_unsuited(formula, schema, fitted, horizon)
     if builder == "single_index" and len(schema.responses) > 1:

@@ -5,6 +5,7 @@ number, and probit for an indicator, among the rows that have no earlier level o
 Complete covariates come first, so the posterior needs only the equations of the others.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,10 @@ def _scaling(column: np.ndarray) -> tuple[float, float, float, bool]:
 class Equations:
     """Arrays run over the features in `order`. `x` has the table's rows, and then any others."""
 
-    def __init__(self, schema: Schema, table: pd.DataFrame, others: np.ndarray) -> None:
+    def __init__(
+        self, schema: Schema, table: pd.DataFrame, others: np.ndarray, weights: np.ndarray
+    ) -> None:
+        self.weights = weights  # a survey's, for each row of `x`
         levels, sizes = schema.imputed or {}, {g.name: len(g.levels) for g in schema.groups}
 
         def rank(name: str) -> tuple:
@@ -66,6 +70,7 @@ class Equations:
         self.shift, self.centre, self.scale, two = scalings.T
         self.binary, self.logged = two == 1, ~np.isnan(self.shift)
         self.shift = np.nan_to_num(self.shift)
+        self.least = np.where(self.logged, np.nanmin(known, 0), -np.inf)  # that a new row counts as
 
         filled = schema.filled(table)
         start = schema.matrix(filled)[:, self.order]
@@ -73,6 +78,7 @@ class Equations:
         self.cells, count = np.zeros(known.shape, int), 0  # each entry's unknown, from 1
         self.counted = np.ones(known.shape, bool)  # by its equation: a group's covariate just once
         self.uses = np.arange(len(self.order) + 1) <= self.first[:, None]  # a constant leads
+        self.labels: list[str] = []  # of the cells
         self.holders: dict[int, np.ndarray] = {}  # the groups' codes, by a covariate's `first`
         for name, at, width in zip(names, np.unique(self.first), widths, strict=True):
             own, numbers = slice(at, at + width), schema.cells(table, name)
@@ -82,6 +88,9 @@ class Equations:
                 count + width * (numbers - 1) + 1 + np.arange(width)
             )
             count += width * numbers.max()
+            firsts = np.unique(numbers, return_index=True)[1][-numbers.max() :][: numbers.max()]
+            features = [schema.features[j] for j in self.order[own]]
+            self.labels += [f"{feature} in row {i}" for i in firsts for feature in features]
             if grouping := levels.get(name):
                 self.holders[at] = codes = schema.codes(table, grouping)[0]
                 leaders = np.unique(codes, return_index=True)[1]
@@ -105,6 +114,13 @@ class Equations:
         """Which features precede each, as levels of the same category."""
         return np.triu(self.first[:, None] == self.first, 1)
 
+    @cached_property
+    def powers(self) -> np.ndarray:
+        """Of each row in each equation. A group has no weight of its own."""
+        return self.counted * np.where(
+            np.isin(self.first, [*self.holders]), 1, self.weights[:, None]
+        )
+
     def logp(self, cells: Any, coefficients: Any, variances: Any) -> TensorVariable:
         """Of the incomplete covariates, both known and unknown, given the complete ones."""
         x, own = (
@@ -118,7 +134,7 @@ class Equations:
         normal = -(((value - mean) / sd) ** 2) / 2 - pt.log(sd * self.scale[own]) - HALF_LOG_2PI
         normal -= self.logged[own] * (self.centre[own] + self.scale[own] * value)
         probit = normal_lcdf(0, 1, (2 * value - 1) * mean) * (u @ self.earlier[:, own] < 0.5)
-        return (pt.where(binary, probit, normal) * self.counted[:, own]).sum()
+        return (pt.where(binary, probit, normal) * self.powers[:, own]).sum()
 
 
 class Filled(SymbolicOp):
@@ -168,5 +184,5 @@ def imputed(equations: Equations) -> TensorVariable:
     provisional = shared(start[1:])
     inputs = [variable.type() for variable in (*given, provisional)]
     op = ImputedRV(inputs=inputs, outputs=[inputs[2].copy()])
-    op.equations, dim = equations, coordinate("imputed_cell", count)
+    op.equations, dim = equations, coordinate("imputed_cell", equations.labels)
     return ours(pm.modelcontext(None).register_rv(op(*given, provisional), "imputed", dims=dim))

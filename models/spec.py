@@ -134,7 +134,9 @@ def _with_equations(schema: Schema, table: pd.DataFrame) -> tuple[pd.DataFrame, 
     """The rows that have an outcome, and the covariates' model, which the others inform too."""
     scored = table[schema.responses[0]].notna().to_numpy()
     others = resolve("unscored_x", lambda: schema.matrix(table[~scored]))
-    return table[scored], Equations(schema, table[scored], others)
+    weights = np.nan_to_num(schema.weights(table), nan=1.0)
+    weights = resolve("covariate_weights", lambda: np.append(weights[scored], weights[~scored]))
+    return table[scored], Equations(schema, table[scored], others, weights)
 
 
 class Regression(pm.Model):

@@ -154,3 +154,26 @@ def test_a_covariate_that_training_rows_all_have_may_be_missing_in_new_ones():
     found = bnp.predict_summary(model, fit(model), both, random_seed=0)
     mean, sd = found["expected_mean"].to_numpy(), found["expected_sd"].to_numpy()
     assert np.all(np.abs(mean[:2] - mean[2:]) < 4.5 * sd[:2] / 200**0.5)
+
+
+@pytest.mark.parametrize("kind", ["weights", "sampling_weights"])
+def test_a_heavy_row_s_cells_do_not_overfit_its_outcome(kind):
+    rng = np.random.default_rng(0)
+    x, z, noise = rng.standard_normal((3, 400))
+    table = pd.DataFrame({"x": x, "z": z, "y": x + z + noise, "w": np.resize([1, 1, 1, 9], 400)})
+    table["x"] = table["x"].mask(rng.random(400) < 0.5)
+    model = bnp.regression(table, "y", [bnp.Linear("x", "z")], missing="impute", **{kind: "w"})
+    sd = bnp.summary(model, fit(model, 200)).noise.loc["sd", "mean"]
+    known = table["x"].notna()
+    assert sd == pytest.approx(
+        np.average(noise[known] ** 2, weights=table["w"][known]) ** 0.5, abs=0.08
+    )
+
+
+def test_a_zero_in_a_covariate_that_is_modelled_on_a_log_scale_is_harmless():
+    table = gappy(200).assign(size=lambda own: own["size"].fillna(1.0))
+    model = build(table, [bnp.Linear("a", "size")])
+    assert model.equations.logged.any()
+    new = pd.DataFrame({"a": np.nan, "size": [0, table["size"].min()], "school": 4})
+    found = bnp.predict_summary(model, fit(model, 100), new, random_seed=0)["expected_mean"]
+    assert abs(found.diff()[1]) < 0.5

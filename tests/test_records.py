@@ -143,9 +143,8 @@ def test_whole_weights_give_the_posterior_of_repeated_rows(y, options, scale):
     assert bnp.lpds(models[0], fits[0], data) == pytest.approx(
         bnp.lpds(models[0], fits[0], repeated.assign(w=1))
     )
-    assert bnp.loo(models[0], fits[0]).elpd == pytest.approx(
-        bnp.loo(models[1], fits[1]).elpd, abs=1.5
-    )
+    one, other = map(bnp.loo, models, fits)
+    np.testing.assert_allclose([one.elpd, one.se], [other.elpd, other.se], atol=1.5)
 
 
 @pytest.mark.long
@@ -262,6 +261,7 @@ TIMES = SURVIVAL | {"entry": "entered"}
         ("duration", TIMES, _one("duration", 0), "'duration' is zero or negative"),
         ("duration", TIMES, _one("entered", 50), "'entered' is at or above 'duration'"),
         ("duration", TIMES, {"died": False}, "'died' has no events"),
+        ("duration", TIMES | {"weights": "w"}, {"died": [1, 0] * 6, "w": [0, 1] * 6}, "no events"),
         ("duration", TIMES, {"died": [1, 2] * 6}, "'died' has the codes 1, 2"),
         ("duration", TIMES, {"died": ["A", "D"] * 6}, "'died' has the codes"),
         ("duration", {"outcome": "survival"}, {}, "needs event="),
@@ -285,3 +285,23 @@ TIMES = SURVIVAL | {"entry": "entered"}
 def test_bad_records_are_refused_by_name(y, options, changes, message):
     with pytest.raises(ValueError, match=message):
         bnp.regression(rows().assign(**changes), y, AB, **options)
+
+
+def test_rows_of_no_sampling_weight_count_for_nothing_in_a_score():
+    model = bnp.regression(data := patients(), "y", AB, sampling_weights="w")
+    idata = from_prior(model, 3)
+    assert bnp.lpds(model, idata, data) == pytest.approx(
+        bnp.lpds(model, idata, data.query("w > 0"))
+    )
+
+
+def test_folds_part_the_copies_of_a_row():
+    data, quick = patients()[:40], {"draws": 20, "tune": 20, "chains": 1, "cores": 1, "folds": 2}
+    models = (
+        bnp.regression(data, "y", AB, weights="w"),
+        bnp.regression(data.loc[data.index.repeat(data["w"])], "y", AB),
+    )
+    one, other = (
+        bnp.cross_validate(model, random_seed=0, progressbar=False, **quick) for model in models
+    )
+    np.testing.assert_allclose(one.pointwise, other.pointwise, atol=1e-6)

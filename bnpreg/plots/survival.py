@@ -58,18 +58,21 @@ def plot_survival(
     """
     view, posterior = opened(model, idata, draws, var_name)
     record, time, weights = view.layers.record, view.outcome(view.table), view.weights(view.table)
-    if not record or evaluate(record.horizon) >= FAR:
+    if not (record and record.lower is view.observed):
         raise ValueError('plot_survival needs a model with outcome="survival".')
     event, entry = evaluate(record.upper) < FAR, evaluate(record.entry) + 0 * time
     labels = pd.Categorical(0 * time)
     if by is not None:
-        [position] = (frame := Frame(view.table)).locate([str(by)]).values()
+        mend = "by takes a column that the model uses."
+        [position] = (frame := Frame(view.table)).locate([str(by)], mend=mend).values()
         labels = read_column(str(by), frame.column(position), labels=True).observed().values
     if (count := len(labels.categories)) > MOST_CURVES:
         raise ValueError(f"by={by!r} has {count:,} values, and {MOST_CURVES} fit. Choose another.")
     ax, grid, sandwich = single(ax), np.linspace(0, time.max(), POINTS), Sandwich(view, posterior)
     for j, level in enumerate(labels.categories):
-        rows, color = np.flatnonzero(labels.codes == j), f"C{j}"
+        rows, color = np.flatnonzero((labels.codes == j) & (weights > 0)), f"C{j}"
+        if not len(rows):
+            continue
         curve = interval(sandwich(_curve(view, posterior, rows, grid)).clip(0, 1), prob)
         ax.plot(
             grid, curve["mean"], color=color, label="model" if by is None else f"{by} = {level}"

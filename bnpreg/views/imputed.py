@@ -86,7 +86,7 @@ class ImputedView(BuilderView):
     ) -> xr.Dataset:
         """The cells follow a Markov chain along the posterior's draws."""
         equations, shape = self._equations, (posterior.sizes["chain"], posterior.sizes["draw"])
-        x = values["x"][:, equations.order]
+        x = np.maximum(values["x"][:, equations.order], equations.least)
         if not (missing := np.isnan(x)).any() and "imputed" in posterior:
             return posterior
         (rows, features), cells = np.nonzero(missing), missing.cumsum().reshape(x.shape) * missing

@@ -127,8 +127,9 @@ def check_rows(columns: Mapping[str, Column], roles: Roles, response: str = "") 
 def refuse_uninformative(columns: Mapping[str, Column], roles: Roles) -> None:
     """Of the training rows."""
     causes = dict.fromkeys(WEIGHTS, "is zero in every row") | {"event": "has no events"}
-    for role in roles.keys() & causes.keys():
-        if not columns[roles[role]].values.any():
+    counted = np.prod([columns[roles[role]].values for role in WEIGHTS if role in roles], 0)
+    for role in filter(roles.__contains__, causes):
+        if not (columns[roles[role]].values * counted).any():
             raise ValueError(
                 f"Column {roles[role]!r} {causes[role]}, so there is nothing to fit. Check how it "
                 "is coded, and how the rows were chosen."

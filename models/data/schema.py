@@ -236,12 +236,11 @@ class Schema:
         return table
 
     def weights(self, table: pd.DataFrame) -> np.ndarray:
-        """What each row counts for in a sum. Sampling weights average 1."""
+        """What each row counts for in a sum. Sampling weights that are not zero average 1."""
         name = next((name for name in self.columns_of(*WEIGHTS) if name in table), None)
         weights = np.ones(len(table)) if name is None else table[name].to_numpy(float)
-        return weights / (
-            weights.mean() if "sampling_weights" in self.roles and weights.any() else 1
-        )
+        scaled = "sampling_weights" in self.roles and (weights > 0).any()
+        return weights / weights[weights > 0].mean() if scaled else weights
 
     def design(self, table: pd.DataFrame) -> np.ndarray:
         """Return that matrix, standardised as the training table was."""

@@ -223,7 +223,7 @@ def _known(column: Column) -> Column:
 
 def _usable_rows(columns: Sequence[Column], filled: np.ndarray, missing: str) -> np.ndarray:
     if missing == "error":
-        mend = 'Fill them in, or pass missing="drop" or "impute".'
+        mend = 'Fill them in, or pass missing="drop". For covariates, there is "impute" too.'
         checks.refuse_missing(columns, filled, mend)
     rows = filled & ~np.logical_or.reduce([column.missing for column in columns])
     if rows.sum() < FEWEST_ROWS:

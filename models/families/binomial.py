@@ -11,6 +11,8 @@ from pytensor.tensor import TensorVariable
 
 from bnpreg.models.blocks import block
 from bnpreg.models.constants import as_data, evaluate, floats
+from bnpreg.models.data.column_checks import refuse_values
+from bnpreg.models.data.columns import Column
 from bnpreg.models.families.outcome_type import OutcomeType, Recorded
 from bnpreg.models.families.recording import by_row, register
 from bnpreg.models.parameters import Parameter, parameter
@@ -58,6 +60,11 @@ def beta_binomial(
 
 
 class BinomialOutcome(OutcomeType):
+    def check(self, column: Column) -> None:
+        mend = "Give the number of successes: multiply a share by its trials, and round it."
+        refuse_values(column, column.values % 1 > 0, "fractional", mend)
+        super().check(column)
+
     def rough(self, y: np.ndarray, cutpoints: str, trials: Any = None) -> np.ndarray:
         return np.log((y + 0.5) / (trials - y + 0.5))
 
