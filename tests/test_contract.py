@@ -143,7 +143,7 @@ FITTED = [
     ("GaussianProcess", "mean", "student", "learned", {}),
     ("Linear", "mean", "normal", "log", {}),
     ("Linear", "mean", "normal", "binomial", {"zeros": [bnp.Linear("b")]}),
-    ("Smooth", "mean", "student", "survival", {}),
+    ("Smooth", "mean", "student", "survival", {"horizon": np.inf}),
     ("Polynomials", "variance", "normal", "several", {}),
     ("Smooth", "variance", "dp", "continuous", {}),
     ("Group", "variance", "normal", "continuous", {}),

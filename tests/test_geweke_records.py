@@ -23,8 +23,8 @@ def test_fast_steps(name):
 
 
 def every_zero_is_extra(monkeypatch):
-    update = Zeros.update
-    monkeypatch.setattr(Zeros, "update", lambda self, changed, rest: update(self, changed))
+    inflate = Zeros.inflate
+    monkeypatch.setattr(Zeros, "inflate", lambda self, rest: inflate(self, rest - 100))
     return "inflated-count"
 
 

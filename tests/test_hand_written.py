@@ -211,7 +211,9 @@ def blocks_fit():
     return model, from_prior(model, 6)
 
 
-@pytest.mark.parametrize("name", sorted(set(plots.__all__) - {"plot_lpds", "plot_adaptation"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(plots.__all__) - {"plot_lpds", "plot_adaptation", "plot_survival"})
+)
 def test_every_plot_draws_a_model_of_blocks(name):
     axes = np.ravel(getattr(plots, name)(*blocks_fit()))
     assert all(ax.has_data() and ax.get_xlabel() for ax in axes)

@@ -100,7 +100,7 @@ def test_a_two_valued_covariate_gets_its_contrast_and_the_event_is_named():
 @given(st.floats(0.1, 4), st.integers(0, 2**32))
 def test_a_few_rows_average_as_all_do_however_skewed(sd, seed):
     scores = np.random.default_rng(seed).lognormal(0, sd, 5_000)
-    rows, shares = _stratified(scores, 200)
+    rows, shares = _stratified(scores, 200, np.ones(len(scores)))
     assert len(rows) <= 200 and shares.sum() == pytest.approx(1)
     assert scores[rows] @ shares == pytest.approx(scores.mean(), rel=0.02)
 

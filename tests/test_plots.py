@@ -96,7 +96,7 @@ ONLY_SURFACE = {"surface_knots", "additive_knots"}
 @pytest.mark.parametrize("name", sorted(set(plots.__all__) - {"plot_lpds", "plot_adaptation"}))
 def test_plots_render_users_text_plainly_or_refuse_the_model(name, index, surface):
     for fit, refused in (index, ONLY_SURFACE), (surface, ONLY_INDEX):
-        if name.removeprefix("plot_") in refused:
+        if name.removeprefix("plot_") in {*refused, "survival"}:
             with pytest.raises(ValueError, match=f"{name} needs"):
                 getattr(plots, name)(*fit)
             continue

@@ -62,7 +62,7 @@ def expected(table, both=None):
 @pytest.mark.parametrize("kind", ["one", pytest.param("two", marks=pytest.mark.long)])
 def test_every_function_takes_it_and_a_file_gives_it_back(kind, tmp_path):
     model, idata = fit(kind)
-    for name in sorted(set(plots.__all__) - {"plot_lpds", "plot_adaptation"}):
+    for name in sorted(set(plots.__all__) - {"plot_lpds", "plot_adaptation", "plot_survival"}):
         assert all(ax.has_data() for ax in np.ravel(getattr(plots, name)(model, idata)))
         plt.close("all")
     with pytest.warns(bnp.ConvergenceWarning):

@@ -226,7 +226,7 @@ REFUSED = [
     ({"iq": cycle(1, 2, np.inf)}, {}, "'iq' is infinite in 4 rows"),
     ({"school": cycle(1, 2, np.inf)}, {}, "'school' is infinite"),
     ({"track": cycle("a", "b", "")}, {}, "missing values in 'track': 4"),
-    ({"iq": np.nan}, {"missing": "drop"}, "'iq': 12.*too few rows"),
+    ({"iq": np.nan}, {"missing": "drop"}, "'iq' is missing in every row"),
     ({}, {"x": "trak"}, "no column 'trak'. Did you mean 'track'"),
     ({}, {"x": "zzz"}, "no column 'zzz'.*'score', 'iq'"),
     ({"IQ": 1}, {"x": "Iq"}, "'Iq' is ambiguous"),
@@ -277,7 +277,7 @@ REFUSED = [
     ({}, {"exposure": "note"}, "exposure='note' needs"),
     ({"score": cycle(0, 1), "t": 0}, {"exposure": "t", "outcome": "poisson"}, "'t' is zero"),
     ({}, {"outcome": "logit"}, "outcome='logit' is unknown"),
-    ({}, {"missing": "impute"}, "missing='impute' is unknown"),
+    ({}, {"missing": "guess"}, "missing='guess' is unknown"),
 ]
 
 

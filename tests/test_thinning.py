@@ -21,6 +21,7 @@ def choices(cost, time):
     family = SimpleNamespace(
         work=SimpleNamespace(weight=np.ones(500), noise=np.eye(1), approximate=True),
         values=None,
+        full_sweeps=False,
         terms=[],
         cost=lambda: cost,
         entry_cost=lambda: 15,

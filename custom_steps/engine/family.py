@@ -136,7 +136,7 @@ class FamilyUpdater:
             self.update(False)
         self.mean.sweep()
         if self.zeros and self.hurdle:  # which shares nothing with the mean
-            self.zeros.update(self.new_data)
+            self.zeros.sweep(self.new_data)
 
     def mover(self, term: TermUpdater, name: str, run: Callable) -> Callable[[], Any]:
         """A move of the caller's own on one of the terms, with any correction that it needs."""

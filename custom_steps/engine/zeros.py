@@ -1,12 +1,14 @@
 """The predictor of extra zeros, which any family may have beside its own."""
 
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
+from bnpreg.custom_steps.engine.joint import JointMove, all_linear
 from bnpreg.custom_steps.engine.predictor import Predictor
 from bnpreg.custom_steps.engine.surrogate import BURN_IN, Surrogate
 from bnpreg.custom_steps.engine.values import Values
+from bnpreg.custom_steps.kernels.families import measure
 from bnpreg.custom_steps.kernels.layers import NEVER, ExtraZeros
 
 
@@ -27,10 +29,29 @@ class Zeros:
         self.rows.zero[:], self.surrogate.fit.mean[:] = y == 0, self.predictor.evaluate(True)[0]
         self._publish()
 
-    def update(self, changed: bool, rest: Any = NEVER) -> None:
-        """`rest` is the log chance of a zero in the other part, which under a hurdle has none."""
+    def _log_likelihood(self, odds: np.ndarray, slopes: np.ndarray) -> float:
+        return measure(self.rows, odds[0], self.surrogate.fit.trial_error, slopes[0])
+
+    @cached_property
+    def _joint(self) -> JointMove | None:
+        own = [self.predictor]
+        return JointMove(self._values, own, {}, self._log_likelihood) if all_linear(own) else None
+
+    def sweep(self, changed: bool) -> None:
         if self.predictor.moving:
-            self.rows.rest[:] = rest
             self.surrogate.open(changed)
             self.predictor.sweep()
             self._publish()
+
+    def inflate(self, rest: np.ndarray) -> None:
+        """Given the log chance of a zero in the counts' own part, which under a hurdle has none.
+
+        The likelihood then levels off as the odds fall, which no surrogate follows. So linear
+        terms move on the exact one.
+        """
+        self.rows.rest[:] = rest
+        if self._joint is None:
+            return self.sweep(True)
+        self._joint.move()
+        self.surrogate.fit.mean[:] = self.predictor.evaluate()[0]
+        self._publish()

@@ -35,7 +35,7 @@ class Summed(FamilyUpdater):
         if self.zeros and not self.hurdle:
             fit = self.surrogate.fit
             measure(self.rows, fit.mean, fit.trial_error, fit.slopes)
-            self.zeros.update(True, fit.trial_error)
+            self.zeros.inflate(fit.trial_error)
 
     def prepare(self) -> float:
         """Bring the kernel up to date with the scalars, and return what it leaves out."""
