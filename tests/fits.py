@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytest
 import xarray as xr
 
 import bnpreg as bnp
@@ -64,3 +65,9 @@ def ordinal_model(top=2):
     codes = (table["y"] > 50).astype(int) + (table["y"].rank(ascending=False) <= top)
     table["y"] = pd.Categorical.from_codes(codes, ["low", "mid", "high"], ordered=True)
     return index_model(table, outcome="ordinal")
+
+
+def sampled(cases, every):
+    """CI runs one case in `every`, and `-m long` the others."""
+    marks = [[pytest.mark.long] * bool(j % every) for j in range(len(cases))]
+    return [pytest.param(case, marks=own) for case, own in zip(cases, marks, strict=True)]

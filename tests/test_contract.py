@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytest
+from fits import sampled
 from monte_carlo import assert_mean
 from pymc.step_methods.compound import flatten_steps
 from small_models import TWO, table
@@ -96,7 +97,7 @@ def test_everything_that_is_registered_has_an_example():
     assert {case[3] for case in FITTED} == set(OUTCOMES)
 
 
-@pytest.mark.parametrize("case", CASES, ids="-".join)
+@pytest.mark.parametrize("case", sampled(CASES, 5), ids="-".join)
 def test_every_combination_has_one_fast_step_or_is_refused_by_name(case):
     if message := refusal(*case):
         with pytest.raises(ValueError, match=message):

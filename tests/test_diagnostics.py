@@ -6,7 +6,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
-from fits import index_fit, index_model, pupils, surface_fit
+from fits import index_fit, index_model, pupils, sampled, surface_fit
 from pymc.stats.convergence import run_convergence_checks
 
 import bnpreg as bnp
@@ -103,7 +103,7 @@ def test_too_few_atoms_are_named_and_all_of_dp_summary_is_covered(interpreted):
     assert shown - {"group_clusters"} <= set(table.index.str.replace(" ", "_"))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", sampled(range(4), 4))
 def test_pymc_raises_no_alarm_on_a_healthy_fit(seed):
     model = bnp.single_index(pupils(300, seed), "y", ["a", "b"], group="school")
     idata = pm.sample(model=model, chains=2, cores=1, random_seed=seed, quiet=True)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import geweke
 import numpy as np
 import pytest
+from fits import sampled
 from pymc.step_methods.compound import flatten_steps
 from small_models import TWO, index, surface, table
 
@@ -217,7 +218,7 @@ ALONE = {
 }
 
 
-@pytest.mark.parametrize("name", ALONE)
+@pytest.mark.parametrize("name", sampled(ALONE, 2))
 def test_each_step_alone(name):
     kind, options, build = ALONE[name]
     model = build()
@@ -291,15 +292,18 @@ def spares_from_a_wider_prior(monkeypatch):
 
 @pytest.mark.parametrize(
     "plant",
-    [
-        forgotten_prior,
-        stale_data,
-        miscounted_rows,
-        uncorrected_surrogate,
-        ignored_bend,
-        ignored_ceiling,
-        spares_from_a_wider_prior,
-    ],
+    sampled(
+        [
+            forgotten_prior,
+            stale_data,
+            miscounted_rows,
+            uncorrected_surrogate,
+            ignored_bend,
+            ignored_ceiling,
+            spares_from_a_wider_prior,
+        ],
+        4,
+    ),
 )
 def test_the_harness_finds_a_planted_error(plant, monkeypatch):
     model = plant(monkeypatch)

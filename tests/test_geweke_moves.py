@@ -2,6 +2,7 @@
 
 import pytest
 import single_moves
+from fits import sampled
 from single_moves import CASES, MODELS
 
 from bnpreg.custom_steps.engine.values import Values
@@ -9,7 +10,7 @@ from bnpreg.custom_steps.engine.values import Values
 pytestmark = pytest.mark.usefixtures("interpreted")
 
 
-@pytest.mark.parametrize("case", CASES, ids="-".join)
+@pytest.mark.parametrize("case", sampled(CASES, 8), ids="-".join)
 def test_each_move_alone(case, monkeypatch):
     assert not single_moves.run(monkeypatch, case, chains=200, rounds=3).failures
 

@@ -45,6 +45,7 @@ def worst_drift(model):
     """With the outcome's parameters held, a right step leaves the mean of each score at zero. For
     an indicator, that score is its value less its chance given all else."""
     point = model.initial_point() | {"linear_coefficients": np.array([1, -0.5, 0, 1.5, 1, 0.5])}
+    point["y_variance_log__"] = np.log(np.array(0.3))
     step = CollapsedGibbs(observed=model["y"], model=model, compile_kwargs={"mode": "NUMBA"})
     step.setup_chain(np.random.default_rng(0), 0, 0)
     step.values.load(point)
