@@ -16,6 +16,7 @@ from scipy import integrate, special, stats
 import bnpreg as bnp
 from bnpreg.custom_steps.kernels.families import measure
 from bnpreg.custom_steps.kernels.layers import Mixed, log_rising
+from bnpreg.models.families.links import likelihoods
 from bnpreg.plots.survival import kaplan_meier
 
 pytestmark = [pytest.mark.usefixtures("interpreted"), pytest.mark.filterwarnings("ignore:Pareto")]
@@ -305,3 +306,13 @@ def test_folds_part_the_copies_of_a_row():
         bnp.cross_validate(model, random_seed=0, progressbar=False, **quick) for model in models
     )
     np.testing.assert_allclose(one.pointwise, other.pointwise, atol=1e-6)
+
+
+@pytest.mark.parametrize(("noise", "fast"), [("normal", True), ("student", False)])
+def test_several_responses_take_weights(noise, fast):
+    model = bnp.regression(patients(), ["y", "time"], AB, weights="w", noise=noise)
+    assert (model["y"] in likelihoods(model)) == fast
+    plain = bnp.regression(model.table, ["y", "time"], AB, noise=noise)
+    point = model.initial_point()
+    [logs], [own] = (m.compile_logp(m["y"], sum=False)(point) for m in (plain, model))
+    np.testing.assert_allclose(own, logs * model.table["w"])

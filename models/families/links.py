@@ -7,7 +7,7 @@ from pytensor.scalar import Exp, Log, Minimum, Sigmoid, Sub
 
 from bnpreg.models.constants import is_random
 from bnpreg.models.families.binomial import BetaShapes
-from bnpreg.models.families.layers import core_of, layers_of
+from bnpreg.models.families.layers import WeightedVectorRV, core_of, layers_of
 from bnpreg.models.families.outcomes import ContinuousRV, Latent
 from bnpreg.models.graph import Graph, made_by, parameters, source
 
@@ -76,10 +76,16 @@ def dispersion_of(rv: Variable) -> Variable | None:
     return alpha.owner.inputs[1] if ours else None
 
 
+def _tempered(rv: Variable) -> bool:
+    """Whether it is a power of several responses' mixture, which no kernel sums out."""
+    several = made_by(rv, WeightedVectorRV)
+    return several and source(Latent(*parameters(core_of(rv))).variances).owner is not None
+
+
 def likelihoods(model: pm.Model) -> list[Variable]:
-    """The observed variables that have such a predictor."""
+    """The observed variables that have such a predictor, and a working likelihood for it."""
     graph = Graph(model)
-    return [rv for rv in model.observed_RVs if mean_of(graph, rv) is not None]
+    return [rv for rv in model.observed_RVs if mean_of(graph, rv) is not None and not _tempered(rv)]
 
 
 def only_in_variance(model: pm.Model) -> set[Variable]:
