@@ -59,10 +59,10 @@ def predict(
         n: np.empty(s, int if whole and n == "predicted" else float) for n, s in shapes.items()
     }
     sandwich = Sandwich(view, posterior)
-    for rows, values in chunks(view, posterior, table, list(arrays), random_seed):
+    for rows, (expected, *rest) in chunks(view, posterior, table, list(arrays), random_seed):
+        values = [sandwich.of_outcome(expected), *rest]
         for array, value in zip(arrays.values(), values, strict=True):
             array[:, :, rows] = value
-        arrays["expected"][:, :, rows] = sandwich.of_outcome(values[0])
     return xr.Dataset(
         {n: xr.DataArray(arrays[n], coords | dims, [*coords, *dims]) for n, dims in extra.items()}
     )

@@ -156,7 +156,8 @@ class Schema:
         mend = "Fill them in, or drop those rows with dropna()."
         if any(columns[name].missing[rows].any() for name in outcome if name in columns):
             mend += " Predictions do not need the outcome: you may drop its column instead."
-        needed = [c for name, c in columns.items() if name not in self.imputable]
+        imputable = self.imputable
+        needed = [c for name, c in columns.items() if name not in imputable]
         checks.refuse_missing(needed, rows, mend)
 
         for name, column in columns.items():

@@ -104,7 +104,7 @@ def read_table(
             numbers = _numbers(role, _known(columns[name])) if role not in recorded else None
             if numbers is not None:
                 refuse_far_values(f"Column {name!r}", numbers, far_values, role == "y")
-    refuse_uninformative({name: c.take(scored[rows]) for name, c in columns.items()}, recorded)
+    refuse_uninformative({n: columns[n].take(scored[rows]) for n in recorded.values()}, recorded)
 
     covariates = [columns[name] for name in roles["x"]]
     width, widest = max(((_describe(c).width, c.name) for c in covariates), default=(0, ""))
